@@ -1,0 +1,1 @@
+"""Cron for microservices, on the Redis they already run."""

@@ -1,0 +1,1 @@
+"""What a node is started with: decorators, sources and job files."""

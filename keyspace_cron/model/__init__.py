@@ -1,0 +1,1 @@
+"""What users write and read: jobs, groups, hosts and runs. No I/O."""

@@ -1,0 +1,1 @@
+"""A running scheduler and its services."""

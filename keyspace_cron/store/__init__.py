@@ -1,0 +1,1 @@
+"""The only code that speaks Redis. `lua/` has one transition a file."""

@@ -1,0 +1,1 @@
+"""Calling a function, and calling a webhook."""

@@ -1,0 +1,1 @@
+"""The HTTP API and the dashboard: thin faces over the client."""
