@@ -1,0 +1,213 @@
+"""What jobs, groups, hosts and webhooks have in common: how they are read, compared and written.
+
+A field is declared once, with a `Kind` that says how its input is read, how it is written back and what its
+JSON Schema is. pydantic gives the classes their immutability and their schema. The reading is one loop over
+the fields that were given, so that its cost does not depend on the many that were not, and no error can
+carry the input (and its secrets) along.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, ClassVar, Self
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, model_serializer
+from pydantic_core import core_schema
+
+from keyspace_cron.model.errors import InvalidInput, Problem
+
+MAX_BYTES = 256 * 1024
+MAX_PROBLEMS = 50
+TOO_LARGE = "is over the limit of 256 KiB; keep large data elsewhere and pass a reference to it"
+
+_set = object.__setattr__
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    """How one sort of field is read and written."""
+
+    read: Callable[..., Any]  # input to attribute; raises ValueError; None means "the same as unset"
+    schema: Callable[[], dict[str, Any]]
+    write: Callable[[Any], Any] | None = None  # attribute to JSON, where the two differ
+    beside: str | None = None  # another field, whose input `read` takes as a second argument
+
+    def __get_pydantic_core_schema__(self, source: object, handler: object) -> core_schema.CoreSchema:
+        return core_schema.any_schema()
+
+    def __get_pydantic_json_schema__(self, schema: object, handler: object) -> dict[str, Any]:
+        return self.schema()
+
+
+def option(kind: Kind, description: str, default: object = None) -> Any:
+    """Declare a field. A default of `...` makes it required."""
+    field: Any = Field(default, description=description)
+    field.metadata.append(kind)
+    return field
+
+
+def shown(value: object) -> str:
+    """A wrong value, short and safe enough for a message."""
+    if isinstance(value, str):
+        if "://" in value or "whsec_" in value:
+            return "this text"
+        return repr(value if len(value) <= 60 else value[:60] + "...")
+    if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**30):
+        return repr(value)
+    return f"a value of type {type(value).__name__}"
+
+
+def nearest(name: object, known: Iterable[str]) -> str | None:
+    """The known name that a wrong one was probably meant to be."""
+    matches = get_close_matches(name[:60].strip().lower(), list(known), n=1) if isinstance(name, str) else []
+    return matches[0] if matches else None
+
+
+def unknown_field(name: object, known: Iterable[str]) -> Problem:
+    guess = nearest(name, known)
+    fix = f'did you mean "{guess}"?' if guess else f"the fields are {', '.join(known)}"
+    if isinstance(name, str) and shown(name) == f"'{name}'":
+        return Problem(name, f"unknown field; {fix}")
+    return Problem("", f"{shown(name)} is not a field; {fix}")
+
+
+def _describe_input(schema: dict[str, Any]) -> None:
+    """Add to the schema that null stands for "unset" in every optional field."""
+    for name, field in schema["properties"].items():
+        if name not in schema.get("required", ()):
+            notes = {key: field.pop(key) for key in ("title", "description", "default") if key in field}
+            schema["properties"][name] = {"anyOf": [*field.get("anyOf", [field]), {"type": "null"}], **notes}
+
+
+class Model(BaseModel):
+    """An immutable record that is checked when it is built."""
+
+    __slots__ = ("_canonical",)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, json_schema_extra=_describe_input
+    )
+
+    _kinds: ClassVar[dict[str, Kind]]
+    _defaults: ClassVar[dict[str, Any]]
+    _required: ClassVar[tuple[str, ...]]
+    _containers: ClassVar[tuple[str, ...]]  # fields whose default is a list or dict, so cannot be shared
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        fields = cls.model_fields
+        cls._kinds = {name: field.metadata[-1] for name, field in fields.items()}
+        cls._defaults = {name: None if f.is_required() else f.default for name, f in fields.items()}
+        cls._required = tuple(name for name, field in fields.items() if field.is_required())
+        cls._containers = tuple(name for name, f in fields.items() if isinstance(f.default, list | dict))
+
+    def __init__(self, /, **fields: Any) -> None:
+        self._read(fields)
+
+    @classmethod
+    def parse(cls, data: object) -> Self:
+        """Build one from decoded JSON or TOML. Raises InvalidInput."""
+        if type(data) is not dict:
+            if isinstance(data, cls):
+                return data
+            if not isinstance(data, Mapping):
+                found = "text" if isinstance(data, str) else shown(data)
+                raise InvalidInput(f"a {cls.__name__.lower()} is an object with named fields, not {found}")
+        model = object.__new__(cls)
+        model._read(data)
+        return model
+
+    def _read(self, fields: Mapping[Any, Any]) -> None:
+        cls = type(self)
+        kinds, defaults = cls._kinds, cls._defaults
+        values = defaults.copy()
+        canonical: dict[str, Any] = {}
+        problems: list[Problem] = []
+        given = set()  # wrong and misspelt fields too, lest they be reported a second time as missing
+        for name, value in fields.items():
+            if name not in kinds:
+                problems.append(unknown_field(name, kinds))
+                given.add(nearest(name, kinds) or "")
+                if len(problems) >= MAX_PROBLEMS:
+                    raise InvalidInput(problems)
+                continue
+            if value is None:
+                continue
+            kind = kinds[name]
+            try:
+                value = kind.read(value, fields.get(kind.beside)) if kind.beside else kind.read(value)
+            except InvalidInput as error:
+                problems += error.within(name)
+            except ValueError as error:
+                problems.append(Problem(name, str(error)))
+            else:
+                if value is None:
+                    continue
+                values[name] = value
+                if value != defaults[name]:
+                    canonical[name] = kind.write(value) if kind.write else value
+            given.add(name)
+        for name in cls._containers:
+            if name not in canonical:
+                values[name] = defaults[name].copy()
+        for name in cls._required:
+            if name not in given:
+                problems.append(Problem(name, "is required"))
+        cls._complete(values, canonical, given, problems)
+        if problems:
+            raise InvalidInput(problems)
+        if len(orjson.dumps(canonical)) > MAX_BYTES:
+            raise InvalidInput(f"the {cls.__name__.lower()} {TOO_LARGE}")
+        _set(self, "__dict__", values)
+        _set(self, "__pydantic_fields_set__", given)
+        _set(self, "__pydantic_extra__", None)
+        _set(self, "__pydantic_private__", None)
+        _set(self, "_canonical", canonical)
+
+    @staticmethod
+    def _complete(
+        values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
+    ) -> None:
+        """Apply the rules that span fields. In `values`, a field that was wrong has its default."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The canonical JSON form, with only what differs from unset. It is the caller's to change."""
+        fields: dict[str, Any] = orjson.loads(orjson.dumps(self._canonical))  # type: ignore[attr-defined]
+        return fields
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A checked copy with some fields changed. None unsets a field."""
+        return self.parse(self._input() | changes)
+
+    def _input(self) -> dict[str, Any]:
+        """Input that builds this model again. Unlike `to_dict`, it keeps a default that was spelt out."""
+        return self.to_dict() | {
+            name: value
+            for name, value in self.__dict__.items()
+            if name in self.model_fields_set and value == self._defaults[name]
+        }
+
+    @model_serializer
+    def _serialize(self):  # type: ignore[no-untyped-def]  # a return type would replace the JSON Schema
+        return self.to_dict()
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        return self.replace(**(update or {}))
+
+    def __copy__(self) -> Self:
+        return self.replace()
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self.replace()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).parse, (self._input(),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and type(other) is type(self) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash(frozenset(item for item in self.to_dict().items() if isinstance(item[1], str)))
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        return [(name, getattr(self, name)) for name in self.to_dict()]
