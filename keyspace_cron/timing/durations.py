@@ -1,0 +1,121 @@
+"""Lengths of time, as people type them and as they are stored."""
+
+import re
+from datetime import timedelta
+from decimal import Decimal
+from functools import lru_cache
+from reprlib import repr as brief
+
+SECOND_MS = 1000
+MINUTE_MS = 60 * SECOND_MS
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+ONE_MS = timedelta(milliseconds=1)
+
+_MAX_DAYS = 36_500
+_MAX_CHARS = 100
+_EXAMPLES = 'write it like "90s", "1h30m" or "2 hours"'
+_UNITS_MS = {
+    name: unit_ms
+    for unit_ms, names in (
+        (1, "ms msec msecs milli millis millisecond milliseconds"),
+        (SECOND_MS, "s sec secs second seconds"),
+        (MINUTE_MS, "m min mins minute minutes"),
+        (HOUR_MS, "h hr hrs hour hours"),
+        (DAY_MS, "d day days"),
+        (7 * DAY_MS, "w wk wks week weeks"),
+    )
+    for name in names.split()
+}
+_CANONICAL_UNITS = (("d", DAY_MS), ("h", HOUR_MS), ("m", MINUTE_MS), ("s", SECOND_MS), ("ms", 1))
+_CALENDAR_UNIT = re.compile(r"mo|mon|mos|mths?|months?|y|yrs?|years?")
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
+_SECONDS = re.compile(rf"{_NUMBER}(?:e[+-]?[0-9]{{1,3}})?")
+_PART = re.compile(rf"({_NUMBER}) ?([a-z]+)(?:,? and |, ?| )?")
+_ISO_UNITS = ("years", "months", "w", "d", "h", "m", "s")
+_ISO = re.compile("p(?:Ny)?(?:Nm)?(?:Nw)?(?:Nd)?(?:t(?:Nh)?(?:Nm)?(?:Ns)?)?".replace("N", f"({_NUMBER})"))
+
+
+def squeeze(text: str) -> str:
+    """Drop byte-order marks and outer white space, and make inner white space one space."""
+    return " ".join(text.replace("\ufeff", "").split())
+
+
+def parse_duration(value: str | int | float | timedelta) -> timedelta:
+    """Read a duration, rounded to the millisecond. A bare number is seconds."""
+    try:
+        total_ms = _read_ms(value)
+        if total_ms.is_nan():
+            raise ValueError(_EXAMPLES)
+        if total_ms < 0:
+            raise ValueError("it is negative; give zero or more")
+        if total_ms > _MAX_DAYS * DAY_MS:
+            raise ValueError(f"it is too long; the limit is {_MAX_DAYS}d")
+    except ValueError as cause:
+        # Python will not print an integer of thousands of digits.
+        shown = "that number" if isinstance(value, int) and value.bit_length() > 128 else brief(value)
+        raise ValueError(f"{shown} is not a valid duration: {cause}") from None
+    return round(total_ms) * ONE_MS
+
+
+def format_duration(duration: timedelta) -> str:
+    """The canonical spelling, such as `1h30m` or `250ms`."""
+    rest_ms = round(duration / ONE_MS)
+    text = ""
+    for name, unit_ms in _CANONICAL_UNITS:
+        count, rest_ms = divmod(rest_ms, unit_ms)
+        if count:
+            text += f"{count}{name}"
+    return text or "0s"
+
+
+@lru_cache(maxsize=4096)
+def duration_ms(text: str) -> int:
+    """A stored duration in milliseconds."""
+    return parse_duration(text) // ONE_MS
+
+
+def _read_ms(value: object) -> Decimal:
+    if isinstance(value, str):
+        return _read_text_ms(squeeze(value).lower())
+    if isinstance(value, timedelta):
+        return Decimal(value / ONE_MS)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return Decimal(max(min(value, 1e18), -1e18)) * SECOND_MS
+    raise ValueError(_EXAMPLES)
+
+
+def _read_text_ms(text: str) -> Decimal:
+    if not text or len(text) > _MAX_CHARS:
+        raise ValueError(_EXAMPLES)
+    if _SECONDS.fullmatch(text):
+        return Decimal(text) * SECOND_MS
+    if text.startswith("-"):
+        raise ValueError("it is negative; give zero or more")
+    parts_ms: dict[int, Decimal] = {}
+    for number, unit in _split(text):
+        if _CALENDAR_UNIT.fullmatch(unit):
+            raise ValueError('months and years vary in length; give days ("30d") or use a cron expression')
+        if unit not in _UNITS_MS:
+            raise ValueError(f"{unit!r} is not a unit; use ms, s, m, h, d or w")
+        unit_ms = _UNITS_MS[unit]
+        if unit_ms in parts_ms:
+            raise ValueError(f"the unit {unit!r} appears twice; give each unit once")
+        parts_ms[unit_ms] = Decimal(number) * unit_ms
+    return sum(parts_ms.values(), Decimal())
+
+
+def _split(text: str) -> list[tuple[str, str]]:
+    """The (number, unit) pairs that make up the whole text."""
+    if (iso := _ISO.fullmatch(text.replace(",", "."))) and any(iso.groups()):
+        return [(number, unit) for number, unit in zip(iso.groups(), _ISO_UNITS, strict=True) if number]
+    rest = _PART.sub("", text)
+    if not rest:
+        return _PART.findall(text)
+    if ":" in text:
+        raise ValueError('with a colon the units are ambiguous; name them, like "1h30m" or "1m30s"')
+    if re.search("[0-9],[0-9]", text):
+        raise ValueError('a comma in a number is ambiguous; write it like "1.5h" or "1500s"')
+    if _SECONDS.fullmatch(rest):
+        raise ValueError(f'{rest} has no unit, which is ambiguous; write it like "1h30m"')
+    raise ValueError(_EXAMPLES)

@@ -1,0 +1,186 @@
+"""Instants, dates and zone names, as people type them."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cache
+from reprlib import Repr
+
+from keyspace_cron.timing.durations import DAY_MS, ONE_MS, squeeze
+from keyspace_cron.timing.zones import LAST_DAY, wall_to_instant_s
+
+LAST_MS = (LAST_DAY + 1) * DAY_MS - 1
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MAX_CHARS = 100
+_brief = Repr()
+_brief.maxstring = _brief.maxother = _MAX_CHARS
+_TIME_EXAMPLE = 'write it like "2027-03-01 09:00" or "2027-03-01T09:00:00+01:00"'
+_DATES_EXAMPLE = 'write it like "2027-12-25" or "2027-12-24..2027-12-26"'
+_YEARS = "give a year from 1970 to 9999"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_DATE_FORMS = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]+)[-/.](?P<day>\d\d?)",
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+    r"(?P<day>\d\d?)[-/.](?P<day_or_month>\d\d?)[-/.](?P<year>\d{4})",
+    _DAY + r"\.?[ -](?P<month>[a-z]+)[.,]?[ -](?P<year>\d{4})",
+    r"(?P<month>[a-z]+)\.? " + _DAY + r",? (?P<year>\d{4})",
+)
+_DATES = [re.compile(rf"(?:(?P<weekday>[a-z]+),? )?{form}(?!\d)", re.ASCII) for form in _DATE_FORMS]
+_TIME = re.compile(
+    r"(?:(?:t|,? (?:at )?)(?P<hour>\d\d|\d(?!\d))"
+    r"(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?)?"
+    r" ?(?P<utc>z|utc|gmt)?"
+    r"(?:(?P<sign>[+-])(?P<offset_h>[01]\d|2[0-3]|\d(?!\d))(?::?(?P<offset_m>[0-5]\d))?)?",
+    re.ASCII,
+)
+_RANGE_MARK = re.compile(r" ?\.\. ?| to | - | ?\N{EN DASH} ?|(?<=-\d\d) ?/ ?(?=\d{4}-)")
+
+
+def to_ms(moment: datetime) -> int:
+    """An aware datetime as UTC milliseconds."""
+    return (moment - _EPOCH) // ONE_MS
+
+
+def from_ms(instant_ms: int) -> datetime:
+    """UTC milliseconds as an aware datetime in UTC."""
+    return _EPOCH + instant_ms * ONE_MS
+
+
+def canonical_zone(name: str) -> str:
+    """The IANA spelling of a zone's name, given in any letter case."""
+    if name == "UTC":
+        return name
+    key = squeeze(str(name)).lower().replace(" ", "_")[:_MAX_CHARS]
+    if zone := _zones().get(key):
+        return zone
+    from difflib import get_close_matches
+
+    names = {zone.rpartition("/")[2].lower(): zone for zone in _zones().values()} | _zones()
+    # "UTC+2" is close to "Etc/GMT+2", which lies two hours the other way.
+    near = [] if re.search("[+-][0-9]", key) else get_close_matches(key, names, n=1, cutoff=0.75)
+    fix = f"did you mean {names[near[0]]!r}?" if near else 'give an IANA name such as "Europe/Berlin"'
+    raise ValueError(f"{_brief.repr(name)} is not a known time zone; {fix}")
+
+
+def parse_instant(value: str | datetime | date, zone: str | None) -> datetime:
+    """Read a time as UTC, cut to the millisecond. One with no offset is read on the clocks of `zone`."""
+    try:
+        wall, offset = _read_wall(value)
+        wall_ms = to_ms(wall.replace(tzinfo=UTC))
+        if wall.year < 1969:
+            raise ValueError(_YEARS)
+        if offset is not None:
+            instant_ms = wall_ms - offset // ONE_MS
+        elif zone is None:
+            raise ValueError('it has no UTC offset; add one ("Z", "+01:00") or set `timezone`')
+        else:
+            instant_ms = wall_to_instant_s(canonical_zone(zone), wall_ms // 1000) * 1000 + wall_ms % 1000
+        if not 0 <= instant_ms <= LAST_MS:
+            raise ValueError(_YEARS)
+    except ValueError as cause:
+        raise ValueError(f"{_show(value)} is not a valid time: {cause}") from None
+    return from_ms(instant_ms)
+
+
+def parse_dates(value: str | date) -> tuple[date, date]:
+    """Read a date or a range of dates as its first and last day."""
+    try:
+        if isinstance(value, date) and not isinstance(value, datetime):
+            days = [value]
+        elif isinstance(value, str) and len(value) <= _MAX_CHARS:
+            days = [_read_whole_date(part) for part in _RANGE_MARK.split(squeeze(value).lower(), maxsplit=1)]
+        else:
+            raise ValueError(_DATES_EXAMPLE)
+        if days[0] > days[-1]:
+            raise ValueError("it ends before it starts; put the earlier date first")
+        if days[0].year < 1970:
+            raise ValueError(_YEARS)
+    except ValueError as cause:
+        raise ValueError(f"{_show(value)} is not a valid date or range of dates: {cause}") from None
+    return days[0], days[-1]
+
+
+@cache
+def _zones() -> dict[str, str]:
+    # tzdata's index is one small file, where zoneinfo.available_timezones() opens every zone.
+    from pkgutil import get_data
+
+    names = (get_data("tzdata", "zones") or b"").decode().split()
+    return {name.lower(): name for name in names if name != "Factory"} | {"z": "UTC"}
+
+
+def _show(value: object) -> str:
+    return _brief.repr(value.isoformat() if isinstance(value, date) else value)
+
+
+def _read_wall(value: object) -> tuple[datetime, timedelta | None]:
+    """What the clock shows, and its offset from UTC if that is given."""
+    if isinstance(value, datetime):
+        return value, value.utcoffset()
+    if isinstance(value, date):
+        return datetime.combine(value, time()), None
+    if not isinstance(value, str) or len(value) > _MAX_CHARS:
+        raise ValueError(_TIME_EXAMPLE)
+    day, rest = _read_date(squeeze(value).lower(), _TIME_EXAMPLE)
+    match = _TIME.fullmatch(rest)
+    if not match:
+        if re.search(r" [a-z/_]{3,}$", rest):
+            raise ValueError(
+                'a zone name in a time can be ambiguous; give an offset ("+01:00") or `timezone`'
+            )
+        raise ValueError(_TIME_EXAMPLE)
+    if match["sign"] and not match["hour"]:
+        raise ValueError(_TIME_EXAMPLE)  # In "2027-03-01-09:00" the last part may be the time of day.
+    offset = None
+    if match["utc"] or match["sign"]:
+        offset = timedelta(hours=int(match["offset_h"] or 0), minutes=int(match["offset_m"] or 0))
+        offset = -offset if match["sign"] == "-" else offset
+    return datetime.combine(day, _read_time(match)), offset
+
+
+def _read_time(match: re.Match[str]) -> time:
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    if match["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError("with AM or PM the hour must be from 1 to 12")
+        hour = hour % 12 + (12 if match["half"] == "p" else 0)
+    return time(hour, minute, second, int((match["fraction"] or "").ljust(6, "0")[:6]))
+
+
+def _read_whole_date(text: str) -> date:
+    day, rest = _read_date(text, _DATES_EXAMPLE)
+    if rest:
+        raise ValueError(_DATES_EXAMPLE)
+    return day
+
+
+def _read_date(text: str, example: str) -> tuple[date, str]:
+    """The date that the text starts with, and the text after it."""
+    match = next(filter(None, (form.match(text) for form in _DATES)), None)
+    if not match:
+        raise ValueError(example)
+    day = int(match["day"])
+    if "day_or_month" in match.re.groupindex:
+        month, day = sorted((day, int(match["day_or_month"])))
+        if month != day and day <= 12:
+            raise ValueError("it is ambiguous which number is the month; write year-month-day")
+    else:
+        month = int(match["month"]) if match["month"].isdigit() else _position(match["month"], MONTHS) + 1
+    found = date(int(match["year"]), month, day)
+    weekday = found.isoweekday() % 7
+    if match["weekday"] and _position(match["weekday"], WEEKDAYS) != weekday:
+        raise ValueError(f"{found} is a {WEEKDAYS[weekday]}; correct the date or the weekday")
+    return found, text[match.end() :]
+
+
+def _position(word: str, names: tuple[str, ...]) -> int:
+    for position, name in enumerate(names):
+        if len(word) >= 3 and name.lower().startswith(word):
+            return position
+    raise ValueError(f"{word!r} is not one of {names[0]} to {names[-1]}; write year-month-day")

@@ -1,0 +1,165 @@
+"""When a job fires: its rule, within its bounds, less its excluded dates, shifted by its jitter."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from hashlib import blake2b
+from operator import itemgetter
+from typing import Any
+
+from keyspace_cron.timing.durations import duration_ms
+from keyspace_cron.timing.instants import LAST_MS, parse_dates, to_ms
+from keyspace_cron.timing.rules import CronRule, IntervalRule, Rule, SolarRule
+from keyspace_cron.timing.zones import DAY_S, EPOCH_ORDINAL, wall_to_instant_s
+
+Window = tuple[int, int]
+"""Instants from the first up to but not including the second."""
+
+_window_end = itemgetter(1)
+
+
+class Schedule:
+    """The fires of a job, from its canonical JSON fields.
+
+    Jobs with the same fields can share one. Every public method takes the job's own `shift_ms` and
+    speaks in shifted instants; bounds and exclusions apply before the shift.
+    """
+
+    __slots__ = (
+        "_at_ms",
+        "_every_ms",
+        "_jitter_ms",
+        "_known",
+        "_rule",
+        "_start_ms",
+        "_windows",
+        "max_runs",
+        "recurring",
+    )
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        zone = fields.get("timezone", "UTC")
+        self._rule: Rule | None = None
+        self._every_ms = 0
+        if "cron" in fields:
+            self._rule = CronRule(fields["cron"], zone)
+        elif "every" in fields:
+            self._rule = interval = IntervalRule(fields["every"])
+            self._every_ms = interval.every_ms
+        elif "solar" in fields:
+            self._rule = SolarRule(fields["solar"])
+        self.recurring: bool = self._rule is not None
+        self.max_runs: int = fields.get("max_runs", 0)
+        self._jitter_ms = duration_ms(fields["jitter"]) if "jitter" in fields else 0
+        self._at_ms = _instant_ms(fields["at"]) if "at" in fields else None
+        self._start_ms = _instant_ms(fields["start"]) if "start" in fields else None
+        last_ms = LAST_MS - self._jitter_ms
+        if "end" in fields:
+            last_ms = min(last_ms, _instant_ms(fields["end"]))
+        self._windows = _open_windows(self._start_ms or 0, last_ms + 1, fields.get("exclude", ()), zone)
+        # The last search, as (from, fire): no other fire lies between. One tuple, so threads can share it.
+        self._known = (0, -1)
+
+    def shift_ms(self, job_id: str) -> int:
+        """This job's share of the jitter, the same in every process."""
+        if not self._jitter_ms:
+            return 0
+        digest = blake2b(job_id.encode(errors="surrogatepass"), digest_size=8).digest()
+        return int.from_bytes(digest) % (self._jitter_ms + 1)
+
+    def first(self, now_ms: int, shift_ms: int) -> int | None:
+        """The first fire of a job stored at `now_ms`. Only that of a one-off can be in the past."""
+        if self._at_ms is not None:
+            window = self._window_from(self._at_ms)
+            return self._at_ms + shift_ms if window and window[0] <= self._at_ms else None
+        start_ms = self._start_ms
+        if start_ms is None:
+            anchor_ms = now_ms
+            from_ms = now_ms + 1 if self._every_ms else now_ms - shift_ms + 1
+        else:
+            anchor_ms = start_ms
+            from_ms = start_ms if start_ms + shift_ms >= now_ms else now_ms - shift_ms + 1
+        fire_ms = self._next_ms(from_ms, anchor_ms)
+        return None if fire_ms is None else fire_ms + shift_ms
+
+    def after(self, fire_ms: int, shift_ms: int) -> int | None:
+        """The fire that follows a fire."""
+        fire_ms -= shift_ms
+        known_from_ms, known_ms = self._known
+        if known_from_ms <= fire_ms + 1 <= known_ms:
+            return known_ms + shift_ms
+        next_ms = self._next_ms(fire_ms + 1, fire_ms)
+        return None if next_ms is None else next_ms + shift_ms
+
+    def due(self, fire_ms: int, until_ms: int, shift_ms: int, keep: int) -> tuple[int, list[int]]:
+        """How many fires lie from the fire `fire_ms` to `until_ms` inclusive, and the last `keep` of them."""
+        next_ms = self.after(fire_ms, shift_ms)
+        if next_ms is None or next_ms > until_ms:
+            return 1, [fire_ms] if keep else []
+        anchor_ms, end_ms = fire_ms - shift_ms, until_ms - shift_ms + 1
+        total = 1 + self._count(anchor_ms + 1, end_ms, anchor_ms)
+        if not keep:
+            return total, []
+        fires = [fire_ms if total <= keep else self._nth_last_ms(keep, anchor_ms, end_ms) + shift_ms]
+        while len(fires) < min(keep, total) and (next_ms := self.after(fires[-1], shift_ms)) is not None:
+            fires.append(next_ms)
+        return total, fires
+
+    def _next_ms(self, from_ms: int, anchor_ms: int) -> int | None:
+        """The first unshifted fire at or after `from_ms`."""
+        known_from_ms, known_ms = self._known
+        if known_from_ms <= from_ms <= known_ms:
+            return known_ms
+        fire_ms: int | None = from_ms
+        while self._rule and fire_ms is not None and (window := self._window_from(fire_ms)):
+            fire_ms = self._rule.next_ms(max(fire_ms, window[0]), anchor_ms)
+            if fire_ms is not None and fire_ms < window[1]:
+                if not self._every_ms:  # Jobs that share an interval each have a grid of their own.
+                    self._known = (from_ms, fire_ms)
+                return fire_ms
+        return None
+
+    def _window_from(self, instant_ms: int) -> Window | None:
+        """The open window that holds an instant, or else the next one."""
+        index = bisect_right(self._windows, instant_ms, key=_window_end)
+        return self._windows[index] if index < len(self._windows) else None
+
+    def _count(self, from_ms: int, end_ms: int, anchor_ms: int) -> int:
+        total = 0
+        while self._rule and (window := self._window_from(from_ms)) and max(from_ms, window[0]) < end_ms:
+            total += self._rule.count(max(from_ms, window[0]), min(end_ms, window[1]), anchor_ms)
+            from_ms = window[1]
+        return total
+
+    def _nth_last_ms(self, nth: int, anchor_ms: int, end_ms: int) -> int:
+        """Bisect by counting, since rules cannot search backwards."""
+        from_ms = anchor_ms
+        while end_ms - from_ms > 1:
+            middle_ms = (from_ms + end_ms) // 2
+            later = self._count(middle_ms, end_ms, anchor_ms)
+            if later >= nth:
+                from_ms = middle_ms
+            else:
+                nth, end_ms = nth - later, middle_ms
+        return from_ms
+
+
+def _instant_ms(text: str) -> int:
+    return to_ms(datetime.fromisoformat(text))
+
+
+def _open_windows(from_ms: int, end_ms: int, exclude: Iterable[str], zone: str) -> list[Window]:
+    """What is left of the bounds once the excluded local dates are cut out, in order."""
+    windows = []
+    for first, last in sorted(map(parse_dates, exclude)) if exclude else ():
+        closes_ms = min(_midnight_ms(first.toordinal(), zone), end_ms)
+        if from_ms < closes_ms:
+            windows.append((from_ms, closes_ms))
+        from_ms = max(from_ms, _midnight_ms(last.toordinal() + 1, zone))
+    if from_ms < end_ms:
+        windows.append((from_ms, end_ms))
+    return windows
+
+
+def _midnight_ms(ordinal: int, zone: str) -> int:
+    return wall_to_instant_s(zone, (ordinal - EPOCH_ORDINAL) * DAY_S) * 1000
