@@ -1,0 +1,95 @@
+import base64
+from urllib.parse import unquote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from keyspace_cron.targets.context import Fail, RunContext
+from keyspace_cron.targets.webhook import Request
+
+OLD, NEW, OTHER = ("whsec_" + base64.b64encode(bytes([n]) * 32).decode() for n in range(3))
+
+
+async def test_by_default_kwargs_are_posted_with_the_runs_headers(send, receiver):
+    await send(receiver.url, kwargs={"order": 42}, job_id="remind:42")
+    [request] = receiver.requests
+    assert (request.method, request.path, request.json()) == ("POST", "/", {"order": 42})
+    expected = {
+        "content-type": "application/json",
+        "user-agent": "keyspace-cron",
+        "webhook-id": "run1",
+        "webhook-signature": None,
+        "cron-job-id": "remind:42",
+        "cron-scheduled-at": "2030-01-01T00:00:00.250Z",
+        "cron-attempt": "3",
+    }
+    assert {name: request.headers.get(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize("secrets", [[NEW], [NEW, OLD]])
+async def test_the_reference_library_verifies_each_secret(send, receiver, secrets):
+    await send(receiver.url, kwargs={"name": "Zoë"}, secret=secrets)
+    [request] = receiver.requests
+    for secret in secrets:
+        assert Webhook(secret).verify(request.body, dict(request.headers)) == {"name": "Zoë"}
+    with pytest.raises(WebhookVerificationError):
+        Webhook(OTHER).verify(request.body, dict(request.headers))
+
+
+@pytest.mark.parametrize(
+    ("fields", "body", "content_type"),
+    [
+        ({}, b"{}", "application/json"),
+        ({"method": "GET"}, b"", None),
+        ({"method": "HEAD"}, b"", None),
+        ({"method": "GET", "kwargs": {"a": 1}}, b'{"a":1}', "application/json"),
+        ({"body": [1], "kwargs": {"a": 1}}, b"[1]", "application/json"),
+        ({"body": False}, b"false", "application/json"),
+        ({"body": ""}, b"", "text/plain; charset=utf-8"),
+        ({"body": "é {run_id}"}, "é {run_id}".encode(), "text/plain; charset=utf-8"),
+        ({"body": "a,b", "headers": {"content-type": "text/csv", "content-length": "1"}}, b"a,b", "text/csv"),
+    ],
+)
+async def test_the_body_and_its_type(send, receiver, fields, body, content_type):
+    await send(receiver.url, **fields)
+    [request] = receiver.requests
+    assert (request.body, request.headers.getall("content-type", [None])) == (body, [content_type])
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("/a%2fb/../c//d?sig=a%2Fb%3d+%7E&x=[1]&x=|&y", "/a%2fb/../c//d?sig=a%2Fb%3d+%7E&x=[1]&x=|&y"),
+        ("/é x?q=%2F#part", "/%C3%A9%20x?q=%2F"),
+        ("?id={run_id}", "/?id=run1"),
+    ],
+)
+async def test_the_url_arrives_as_written(send, receiver, written, sent):
+    await send("http://{host}" + written, host=f"127.0.0.1:{receiver.port}")
+    assert receiver.requests[0].target == sent
+
+
+async def test_credentials_in_the_url_become_basic_auth(send, receiver):
+    await send(receiver.url.replace("//", "//ann:p%40ss@"))
+    assert receiver.requests[0].headers["authorization"] == "Basic " + base64.b64encode(b"ann:p@ss").decode()
+
+
+async def test_a_host_placeholder_without_a_host_fails(send):
+    with pytest.raises(Fail, match="has no host"):
+        await send("http://{host}/x")
+
+
+def test_a_reused_request_takes_each_runs_id():
+    request = Request({"url": "http://{host}/{run_id}"}, "::1", 1000)
+    urls = [str(request.build(RunContext(run_id, "job", 0, 1), {})[0]) for run_id in "ab"]
+    assert urls == ["http://[::1]/a", "http://[::1]/b"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.text(min_size=1) | st.text("%41 \n"))
+def test_any_job_id_is_header_safe_and_can_be_decoded(job_id):
+    _, headers, _ = Request({"url": "http://localhost"}, None, 1000).build(RunContext("r", job_id, 0, 1), {})
+    assert all("!" <= character <= "~" for character in headers["cron-job-id"])
+    assert unquote(headers["cron-job-id"]) == job_id
