@@ -31,6 +31,7 @@ class Reference(NamedTuple):
     module: str
     file: str | None
     name: str
+    package_file: str | None  # of the outermost package, which may have been imported by path too
     needs_django: bool  # modules that use Django's models import only after `django.setup()`
 
     @classmethod
@@ -48,7 +49,8 @@ class Reference(NamedTuple):
             raise Fail(f"{name} cannot run in a process: define it in a file")
         django = sys.modules.get("django.apps")
         needs_django = bool(django and django.apps.ready and "DJANGO_SETTINGS_MODULE" in os.environ)
-        return cls(module, file and os.path.abspath(file), name, needs_django)
+        package = sys.modules.get(module.partition(".")[0]) if "." in module else None
+        return cls(module, file, name, getattr(package, "__file__", None), needs_django)
 
 
 class Call(NamedTuple):
@@ -65,6 +67,10 @@ def pack(message: Call | Exception | None) -> bytes:
 
 def refuse_while_loading() -> None:
     """Stop a script that starts a node on import from starting another one in each of its children."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return  # a node that is only being built is harmless
     if _loading:
         raise Fail(
             "the handler's file starts a node when it is imported, so it cannot be loaded in a process; "
@@ -117,6 +123,8 @@ def _load(reference: Reference) -> Any:
     try:
         if reference.needs_django:
             importlib.import_module("django").setup()
+        if reference.package_file:
+            _import(reference.module.partition(".")[0], reference.package_file)
         module = _import(reference.module, reference.file)
     finally:
         _loading = False

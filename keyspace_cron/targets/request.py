@@ -14,6 +14,7 @@ import orjson
 from multidict import CIMultiDict, istr
 from yarl import URL
 
+from keyspace_cron.model.urls import MASK, split_url
 from keyspace_cron.targets.context import Fail, RunContext
 from keyspace_cron.timing.instants import from_ms
 
@@ -26,7 +27,6 @@ _JOB_ID, _SCHEDULED_AT, _ATTEMPT = istr("cron-job-id"), istr("cron-scheduled-at"
 _JSON_HEADERS = CIMultiDict(
     {"User-Agent": USER_AGENT, "Accept-Encoding": "identity", "Content-Type": "application/json"}
 )
-_URL_PARTS = re.compile(r"(?:([^:/?#]*)://)?(?:([^/?#]*)@)?([^/?#]*)([^#]*)")
 _PLAIN_IN_URL = re.compile(r"[!-~]*").fullmatch
 _PLAIN_IN_HEADER = re.compile(r"[!-$&-~]*").fullmatch
 _HEADER_PUNCTUATION = string.punctuation.replace("%", "")
@@ -35,43 +35,28 @@ _HEADER_PUNCTUATION = string.punctuation.replace("%", "")
 class Request:
     """A validated webhook, prepared once for any number of runs."""
 
-    __slots__ = (
-        "_authority",
-        "_body",
-        "_credentials",
-        "_headers",
-        "_keys",
-        "_scheme",
-        "_target",
-        "_url",
-        "_webhook",
-        "method",
-        "origin",
-        "timeout_ms",
-    )
-
     def __init__(self, webhook: Mapping[str, Any], host_address: str | None, timeout_ms: int) -> None:
         url: str = webhook["url"]
         if host_address is not None:
-            bare_ipv6 = host_address.count(":") > 1 and not host_address.startswith("[")
-            url = url.replace("{host}", f"[{host_address}]" if bare_ipv6 else host_address)
-        parts = _URL_PARTS.match(url)
-        assert parts is not None  # every part is optional
-        self._scheme, self._credentials, self._authority, target = parts.groups("")
+            url = url.replace("{host}", host_address)
+        parts = split_url(url)
+        assert parts is not None  # the model has checked it
+        self._credentials = parts.credentials or ""
+        target = parts.path if parts.query is None else f"{parts.path}?{parts.query}"
         # Only what cannot stand in a request line is encoded, so a signed query string arrives as written.
         self._target = target if _PLAIN_IN_URL(target) else quote(target, safe=string.punctuation)
         self._url: URL | None = None
         self._webhook = webhook
 
         self.method: str = webhook.get("method") or "POST"
-        self.origin = f"{self._scheme}://{self._authority}"
+        self.origin = parts.origin
         self.timeout_ms = timeout_ms
 
         body = webhook.get("body")
         self._body = None if body is None else body.encode() if isinstance(body, str) else orjson.dumps(body)
         self._headers = self._fixed_headers()
         self._keys = [
-            base64.b64decode(secret.removeprefix("whsec_") + "==") for secret in webhook.get("secret") or ()
+            base64.b64decode(secret.removeprefix("whsec_")) for secret in webhook.get("secret") or ()
         ]
 
     def build(self, run: RunContext, kwargs: Mapping[str, Any]) -> tuple[URL, CIMultiDict[str], bytes | None]:
@@ -110,7 +95,7 @@ class Request:
                 values += [value, value.rpartition(" ")[2]]  # `Bearer <token>`, and the token alone
         for value in sorted(set(values), key=len, reverse=True):
             if len(value) >= MIN_MASKED_LENGTH:
-                text = text.replace(value, "***")
+                text = text.replace(value, MASK)
         return text
 
     def _fixed_headers(self) -> CIMultiDict[str]:
@@ -125,16 +110,14 @@ class Request:
             token = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
             headers["Authorization"] = f"Basic {token}"
         headers.update(own or {})
-        for framing in ("Content-Length", "Transfer-Encoding"):  # a wrong one would cut the body
-            headers.popall(framing, None)
         return headers
 
     def _make_url(self, run: RunContext) -> URL:
-        if "{host}" in self._authority or "{host}" in self._target:
+        if "{host}" in self.origin or "{host}" in self._target:
             raise Fail("the webhook's URL has {host}, but the job has no host with an address")
-        origin, target = _fill(self.origin, run), _fill(self._target, run)
-        url = URL(_encoded_origin(origin) + target, encoded=True)
-        if origin == self.origin and target == self._target:
+        target = _fill(self._target, run)
+        url = URL(_encoded_origin(self.origin) + target, encoded=True)
+        if target == self._target:
             self._url = url
         return url
 
@@ -145,7 +128,7 @@ def _fill(text: str, run: RunContext) -> str:
 
 @lru_cache(maxsize=1024)
 def _encoded_origin(origin: str) -> str:
-    """In lower case, with an international name in its ASCII form."""
+    """With an international name in its ASCII form."""
     return str(URL(origin))
 
 

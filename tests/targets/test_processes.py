@@ -20,6 +20,8 @@ from pathlib import Path
 from keyspace_cron.targets.context import Fail, Retry, RunContext, current_run
 from keyspace_cron.targets.processes import Processes
 
+built_on_import = Processes()
+
 def note(path):
     run = current_run()
     Path(path).write_text(f"{os.getpid()} {run.id} {run.attempt} {run.state}")
@@ -160,6 +162,26 @@ async def test_cancelling_kills_the_child_and_what_it_started(processes, handler
         await call
     assert gone(child)
     await until(lambda: gone(sleeper))
+
+
+async def test_a_package_imported_by_path_keeps_its_relative_imports(processes, script, notes, monkeypatch):
+    folder = script.parent
+    (folder / "__init__.py").touch()
+    (folder / "words.py").write_text("GREETING = 'hello'")
+    (folder / "tasks.py").write_text("from . import words\ndef greet(path): path.write_text(words.GREETING)")
+    spec = importlib.util.spec_from_file_location("package_by_path", folder / "__init__.py")
+    monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
+    await processes.call(importlib.import_module("package_by_path.tasks").greet, [notes], {}, RUN)
+    assert notes.read_text() == "hello"
+
+
+async def test_closing_ends_a_call_under_way(processes, handlers, notes):
+    call = asyncio.create_task(processes.call(handlers.hang, [str(notes)], {}, RUN))
+    child, _ = await words(notes)
+    await processes.close()
+    assert gone(child)
+    with pytest.raises(HandlerError, match="SIGKILL"):
+        await call
 
 
 async def test_a_nested_function_is_refused(processes):
