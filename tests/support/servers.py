@@ -21,7 +21,8 @@ from tests.support.waiting import eventually_sync
 
 HOST = "127.0.0.1"
 # Below the range that the kernel gives to outgoing connections, which could take a stopped server's port.
-PORTS = range(20_000, 32_000)
+PORTS = range(12_000, 22_000)
+CLUSTER_BUS_OFFSET = 10_000
 
 
 def server_program():
@@ -44,7 +45,7 @@ def free_port():
     """A loopback port that no other test process is given for as long as this one lives."""
     claims, ours = _port_claims()
     for port in random.SystemRandom().sample(PORTS, 500):
-        if port not in ours and _claim(claims, port):
+        if port not in ours and _claim(claims, port) and _claim(claims, port + CLUSTER_BUS_OFFSET):
             ours.add(port)
             return port
     raise RuntimeError("Found no free port.")
@@ -105,7 +106,8 @@ class RedisServer:
         """Make the folder and the client. A topology prepares and launches many servers before it waits."""
         self._cleanup = ExitStack()
         # Not under $TMPDIR, which may be too deep for a Unix socket.
-        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="kcron-", dir="/tmp"))
+        folder = tempfile.mkdtemp(prefix="kcron-", dir="/tmp")
+        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         self.folder = Path(folder)
         self.socket_path = f"{folder}/redis.sock" if self._unix else None
         self.certificates = Certificates(folder) if self._tls is True else self._tls or None
@@ -137,6 +139,8 @@ class RedisServer:
 
     def client(self, **options):
         """A new blocking client that never retries."""
+        if self.certificates:
+            options.setdefault("ssl_check_hostname", False)  # a test may give the server a wrong name
         return redis.Redis.from_url(
             self.url, protocol=2, retry=Retry(NoBackoff(), 0), socket_timeout=20, **options
         )
