@@ -114,7 +114,7 @@ class Job(Inheritable):
             problems.append(Problem("end", f"{canonical['end']} must be after start, {canonical['start']}"))
 
     def replace(self, /, **changes: Any) -> Self:
-        """A checked copy with some fields changed. None unsets; a new schedule or target displaces the old."""
+        """A checked copy with some fields changed. None unsets; a new schedule displaces the old one."""
         if any(changes.get(name) is not None and changes[name] is not False for name in SCHEDULES):
             changes = {name: None for name in SCHEDULES if name not in changes} | changes
         return super().replace(**changes)

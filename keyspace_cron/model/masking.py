@@ -104,7 +104,7 @@ class _Restorer:
         return str(url._replace(credentials=credentials, query=url.query and query))
 
     def _each(self, place: str, sent: list[Any], old: list[str]) -> list[Any]:
-        """Fill the masks of a list, where they all look alike: by position, or else one for each stored value."""
+        """Masks in a list look alike, so fill them by position, or else one for each stored value."""
         masks = sum(map(_is_mask, sent))
         if len(sent) == len(old):
             return [self._real(place, was) if _is_mask(v) else v for v, was in zip(sent, old, strict=True)]

@@ -1,0 +1,150 @@
+"""Decorators that mark a function for `load_sources`. They return it unchanged and register nothing."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from types import MethodType
+from typing import Any, Literal, TypeVar, overload
+
+from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.model.job import Job
+from keyspace_cron.model.kinds import read_flag, read_name, whole_number
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+AsyncFunction = TypeVar("AsyncFunction", bound=Callable[..., Awaitable[Any]])
+Role = Literal["handler", "middleware", "lifespan"]
+
+NO_DELAY = "would move at every start; give the time itself with `at`"
+_ATTRIBUTE = "__keyspace_cron__"
+_HANDLER_OPTIONS = {"name": read_name, "process": read_flag, "concurrency": whole_number(1, 1_000_000).read}
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What the decorators on one function said. Frozen, because `functools.wraps` shares it."""
+
+    role: Role
+    name: str | None = None
+    process: bool = False
+    concurrency: int | None = None
+    schedules: tuple[dict[str, Any], ...] = ()  # job fields; the handler's name is settled at load
+
+
+def mark_of(value: object) -> Mark | None:
+    # A static look-up, since a module's globals include lazy proxies that any getattr would wake.
+    mark = inspect.getattr_static(value.__func__ if type(value) is MethodType else value, _ATTRIBUTE, None)
+    return mark if isinstance(mark, Mark) else None
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def label(function: object) -> str:
+    return str(getattr(function, "__qualname__", type(function).__name__))
+
+
+def check_handler(function: object, *, process: bool) -> None:
+    """Refuse a function whose call would not do its work."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise _refused(function, "a handler cannot be a generator, as nothing would iterate it; remove yield")
+    if process and is_async(function):
+        raise _refused(function, "process=True needs a plain def; call asyncio.run() inside it")
+
+
+def _refused(function: object, message: str) -> InvalidInput:
+    return InvalidInput([Problem(label(function), message)])
+
+
+def _mark(function: Function, role: Role, **changes: Any) -> Function:
+    if not callable(function) or inspect.isclass(function):
+        raise _refused(function, f"a {role} must be a function")
+    mark = replace(mark_of(function) or Mark(role), **changes)
+    if mark.role != role:
+        raise _refused(function, f"is a {mark.role} already, and cannot also be a {role}")
+    if role == "handler":
+        check_handler(function, process=mark.process)
+    try:
+        setattr(function, _ATTRIBUTE, mark)
+    except AttributeError:
+        raise _refused(function, "cannot be marked; decorate it where it is defined, or wrap it") from None
+    return function
+
+
+def _handler_options(**given: object) -> dict[str, Any]:
+    options = {}
+    for option, value in given.items():
+        if value is not None and value is not False:
+            try:
+                options[option] = _HANDLER_OPTIONS[option](value)
+            except ValueError as error:
+                raise InvalidInput([Problem(option, str(error))]) from None
+    return options
+
+
+@overload
+def handler(name: Function, /) -> Function: ...
+@overload
+def handler(
+    name: str | None = None, *, process: bool = False, concurrency: int | None = None
+) -> Callable[[Function], Function]: ...
+def handler(name: Any = None, *, process: bool = False, concurrency: int | None = None) -> Any:
+    """Mark a function that jobs can call, under its own name or the given one.
+
+    `process=True` runs it in a child process, which a timeout can kill. `concurrency` is the most runs of
+    it that one node has under way.
+    """
+    if callable(name):
+        return handler(process=process, concurrency=concurrency)(name)
+    options = _handler_options(name=name, process=process, concurrency=concurrency)
+    return lambda function: _mark(function, "handler", **options)
+
+
+def scheduled(*misplaced: object, process: bool = False, **fields: Any) -> Callable[[Function], Function]:
+    """Mark a function as a handler, and declare a job that calls it. Takes the fields of a `Job`.
+
+    The job's id is the handler's name unless `id` is given, as it must be to stack several.
+    """
+    if misplaced:
+        raise InvalidInput('@scheduled takes job fields by name, as in @scheduled(cron="0 3 * * *")')
+    reasons = {
+        "delay": NO_DELAY,
+        "handler": 'is the decorated function; to rename it, add @handler("name")',
+        "webhook": "the decorated function is the target; declare a webhook in a job file",
+    }
+    if problems := [Problem(name, why) for name, why in reasons.items() if fields.get(name) is not None]:
+        raise InvalidInput(problems)
+    options = _handler_options(process=process)
+    checked = Job.parse(fields | {"handler": "unnamed"}).to_dict()
+    if fields.get("id") is None:
+        del checked["id"]
+
+    def decorate(function: Function) -> Function:
+        earlier = mark.schedules if (mark := mark_of(function)) else ()
+        return _mark(function, "handler", schedules=(checked, *earlier), **options)
+
+    return decorate
+
+
+def middleware(function: AsyncFunction) -> AsyncFunction:
+    """Mark `async def wrap(run, call_next)`, which surrounds every attempt, of webhooks too."""
+    if not (is_async(function) and _accepts(function, 2)):
+        raise _refused(function, "write middleware as `async def name(run, call_next)`")
+    return _mark(function, "middleware")
+
+
+def lifespan(function: Function) -> Function:
+    """Mark an async generator, or a context manager factory, that yields `current_run().state`."""
+    if is_async(function) or not _accepts(function, 0):
+        raise _refused(function, "write a lifespan as `async def name():` that yields the state once")
+    return _mark(function, "lifespan")
+
+
+def _accepts(function: Any, count: int) -> bool:
+    """Whether it can be called with so many arguments, besides the `self` of a method."""
+    try:
+        signature = inspect.signature(function)
+        signature.bind(*range(count + (next(iter(signature.parameters), "") in ("self", "cls"))))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,164 @@
+"""The export format, in both directions: JSON Lines between a header and a count that proves it whole."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from keyspace_cron.model.base import MAX_PROBLEMS, Model, option, shown, unknown_field
+from keyspace_cron.model.bundle import Bundle, Progress
+from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.host import Host
+from keyspace_cron.model.job import Job
+from keyspace_cron.model.kinds import FLAG, INSTANT, choice, nested, whole_number, write_instant
+from keyspace_cron.model.masking import masked
+from keyspace_cron.model.pause import Pause
+from keyspace_cron.model.urls import MASK
+
+FORMAT_VERSION = 1
+_HEADER = "keyspace_cron_export"
+_RECORDS = {"group": ("group", "pause"), "host": ("host",), "job": ("job", "progress")}
+
+
+def header_line(redacted: bool) -> bytes:
+    return _line({_HEADER: FORMAT_VERSION, "redacted": redacted})
+
+
+def group_line(group: Group, pause: Pause | None, redacted: bool) -> bytes:
+    fields = group.to_dict()
+    return _line({"group": masked(fields) if redacted else fields, "pause": pause})
+
+
+def host_line(host: Host) -> bytes:
+    # Spelt out, so that applying the export restores it either way.
+    return _line({"host": host.to_dict() | {"enabled": host.enabled}})
+
+
+def job_line(job: Job, progress: Progress | None, redacted: bool) -> bytes:
+    fields = job.to_dict()
+    return _line({"job": masked(fields) if redacted else fields, "progress": progress})
+
+
+def end_line(count: int) -> bytes:
+    """`count` is the number of group, host and job lines."""
+    return _line({"end": count})
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_PASSTHROUGH_DATETIME
+    return orjson.dumps(record, lambda instant: write_instant(instant.astimezone(UTC)), options)
+
+
+class _PauseFields(Model):
+    until: datetime | None = option(INSTANT, "When the pause ends.")
+    hold: bool = option(FLAG, "Whether fires are held.", False)
+
+
+class _ProgressFields(Model):
+    next_fire: datetime | None = option(INSTANT, "The next fire.")
+    last_fire: datetime | None = option(INSTANT, "The last fire.")
+    runs: int = option(whole_number(0, 2**53), "Runs so far.", 0)
+    pause: _PauseFields | None = option(nested(_PauseFields), "The job's own pause.")
+    source: str = option(choice("client", "file", "declared"), "What stored the job.", "client")
+    unfinished: datetime | None = option(INSTANT, "A one-off's fire whose run had not ended.")
+
+
+def read_export(text: str) -> Bundle:
+    """Read and check a whole export. Raises InvalidInput."""
+    # Not splitlines(): it also splits at characters that JSON strings may hold.
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    redacted = _read_header(lines[0][1])
+    records = lines[1:-1]
+    _check_end(lines[-1][1], len(records))
+    bundle = Bundle()
+    names: set[tuple[str, str]] = set()
+    problems: list[Problem] = []
+    for number, line in records:
+        try:
+            _add_record(bundle, _decoded(line), names)
+        except InvalidInput as error:
+            if redacted and f"the mask {MASK}" in str(error):
+                raise InvalidInput(
+                    f"was exported with --redact, and line {number} has {MASK} in place of a secret; "
+                    "export again with --with-secrets, or fill in the real values"
+                ) from None
+            problems += [Problem(f"line {number}", str(problem)) for problem in error.problems]
+            if len(problems) >= MAX_PROBLEMS:
+                break
+    if problems:
+        raise InvalidInput(problems)
+    return bundle
+
+
+def _decoded(line: str) -> dict[str, Any]:
+    """The line's object, or an empty one if it is anything else."""
+    try:
+        record = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def _read_header(line: str) -> bool:
+    header = _decoded(line)
+    if _HEADER not in header:
+        raise InvalidInput(
+            "starts with { but has no export header; give TOML, or an export as it was written"
+        )
+    if header[_HEADER] != FORMAT_VERSION:
+        raise InvalidInput(
+            f"has export format {shown(header[_HEADER])}, and this version reads {FORMAT_VERSION}; "
+            "upgrade keyspace-cron"
+        )
+    return header.get("redacted") is True
+
+
+def _check_end(line: str, count: int) -> None:
+    last = _decoded(line)
+    if "end" not in last:
+        raise InvalidInput("is cut off: its end line is missing; export it again")
+    if last["end"] != count:
+        raise InvalidInput(
+            f"has {count} records, and its end line says {shown(last['end'])}; "
+            "export it again, or correct the count if you edited it"
+        )
+
+
+def _add_record(bundle: Bundle, record: dict[str, Any], names: set[tuple[str, str]]) -> None:
+    kind = next((kind for kind in _RECORDS if kind in record), None)
+    if kind is None:
+        raise InvalidInput("is not a JSON object with a group, a host or a job")
+    if unknown := [unknown_field(key, _RECORDS[kind]) for key in record if key not in _RECORDS[kind]]:
+        raise InvalidInput(unknown)
+    if kind == "job":
+        job = _part(Job, record, "job")
+        if "id" not in job.model_fields_set or job.delay is not None:
+            raise InvalidInput("an exported job has an id, and `at` rather than `delay`")
+        name = job.id
+        bundle.jobs.append(job)
+        if record.get("progress") is not None:
+            fields = _part(_ProgressFields, record, "progress")
+            bundle.progress[name] = Progress(**vars(fields) | {"pause": _pause(fields.pause)})
+    elif kind == "group":
+        bundle.groups.append(_part(Group, record, "group"))
+        name = bundle.groups[-1].name
+        if record.get("pause") is not None:
+            bundle.group_pauses[name] = Pause(**vars(_part(_PauseFields, record, "pause")))
+    else:
+        bundle.hosts.append(_part(Host, record, "host"))
+        name = bundle.hosts[-1].name
+    if (kind, name) in names:
+        raise InvalidInput(f"the {kind} {shown(name)} is on an earlier line too; remove one")
+    names.add((kind, name))
+
+
+def _pause(fields: _PauseFields | None) -> Pause | None:
+    return None if fields is None else Pause(**vars(fields))
+
+
+def _part(model: type[Model], record: dict[str, Any], key: str) -> Any:
+    try:
+        return model.parse(record[key])
+    except InvalidInput as error:
+        raise InvalidInput(error.within(key)) from None
