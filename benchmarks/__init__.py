@@ -1,0 +1,1 @@
+"""keyspace-cron and other Redis schedulers, side by side: `python -m benchmarks --help`."""

@@ -1,0 +1,47 @@
+"""The jobs that the workloads store, as plain data that every adapter reads."""
+
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+Spec = dict[str, Any]
+
+HOUR_S = 3600
+ZONES = (
+    "UTC",
+    "America/Los_Angeles",
+    "America/New_York",
+    "America/Sao_Paulo",
+    "Europe/London",
+    "Europe/Berlin",
+    "Asia/Kolkata",
+    "Asia/Kathmandu",
+    "Asia/Tokyo",
+    "Australia/Sydney",
+)
+
+
+def job(n: int, target: str = "async", prefix: str = "job", **schedule: Any) -> Spec:
+    return {"id": f"{prefix}-{n}", "n": n, "target": target, **schedule}
+
+
+def schedule_at(due_s: int, variant: int) -> Spec:
+    """One of 1,024 different schedules that fire at `due_s`, and then not for two hours or more."""
+    zone = ZONES[variant % len(ZONES)]
+    local = datetime.fromtimestamp(due_s, ZoneInfo(zone))
+    later = [(local.hour + 2 + bit) % 24 for bit in range(10) if variant >> bit & 1]
+    hours = ",".join(map(str, sorted([local.hour, *later])))
+    seconds = f"{local.second} " if local.second else ""  # On the minute, five fields will do.
+    return {"cron": f"{seconds}{local.minute} {hours} * * *", "zone": zone}
+
+
+def due_together(count: int, due_s: int, expressions: int, target: str, prefix: str = "job") -> list[Spec]:
+    schedules = [schedule_at(due_s, variant) for variant in range(expressions)]
+    return [job(n, target, prefix, **schedules[n % expressions]) for n in range(count)]
+
+
+def daily(count: int, prefix: str = "job") -> list[Spec]:
+    """Jobs on 1,000 daily expressions in UTC, none of them due within two hours."""
+    hour = datetime.now(UTC).hour + 3
+    crons = [f"{slot % 60} {(hour + slot // 60) % 24} * * *" for slot in range(1000)]
+    return [job(n, prefix=prefix, cron=crons[n % 1000], zone="UTC") for n in range(count)]

@@ -1,0 +1,236 @@
+"""The workloads, and the floor and aim that each of their figures is held to."""
+
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.catalog import SYSTEMS, US
+from benchmarks.harness import Failed, Trial, check_ran_once, check_rearmed, settle, start_before
+from benchmarks.jobs import HOUR_S, daily, due_together, job
+
+Figures = dict[str, float]
+
+BACKGROUND = 10  # Jobs that are not due, as a multiple of --jobs.
+FIRES, FIRES_OVER_MS = 300, 10_000
+IDLE_S = 10
+
+
+def burst(trial: Trial, target: str = "async", expressions: int = 1) -> Figures:
+    """Cron jobs due in the same second, timed from that instant to the last call."""
+    producer = trial.spawn()
+    witness = worker = trial.spawn()
+    if target == "webhook":
+        witness = trial.spawn(sys.executable, "-m", "benchmarks.receiver")
+        target = witness("listen")
+
+    # The due instant is written into the jobs, so a sample must first tell how long storing will take.
+    step_s = SYSTEMS[trial.system].cron_step_s
+    later_s = (int(time.time()) // 60) * 60 + 3 * HOUR_S
+    sample = due_together(math.ceil(trial.jobs / 10), later_s, expressions, target, prefix="sample")
+    lead_s = (producer("store", jobs=sample) * 10 + (1 if step_s == 1 else 4)) * trial.margin
+    due_s = math.ceil((time.time() + lead_s) / step_s) * step_s
+
+    jobs = due_together(trial.jobs, due_s, expressions, target)
+    producer("store", jobs=jobs)
+    producer.close()
+    start_before(worker, jobs, due_s)
+    witness("calls", count=len(jobs), deadline_s=due_s + 20 + len(jobs) / 100)
+    check_rearmed(worker, jobs, due_s)
+    late_s = check_ran_once(trial, worker, witness, [due_s] * len(jobs))
+    return {"runs/s": len(jobs) / max(late_s)}
+
+
+def lateness(trial: Trial) -> Figures:
+    trial.store(daily(trial.jobs * BACKGROUND, prefix="later"))
+    return spaced_fires(trial)
+
+
+def lateness_beside_keys(trial: Trial, notifications: bool) -> Figures:
+    """Other keys with a TTL are what makes Redis's own expiry events late."""
+    with trial.redis.pipeline(transaction=False) as pipe:
+        for n in range(trial.jobs * BACKGROUND):
+            pipe.set(f"session:{n}", "x", ex=HOUR_S)
+        pipe.execute()
+    if not notifications:
+        # As on a managed Redis: they are off, and the node may not turn them on.
+        trial.redis.execute_command("ACL", "SETUSER", "default", "-config")
+    figures = spaced_fires(trial)
+    if not notifications and figures["% woken by an event"]:
+        raise Failed("events arrived, though notifications were meant to be off")
+    return figures
+
+
+def spaced_fires(trial: Trial) -> Figures:
+    """One-off jobs, since cron cannot space fires within a second.
+
+    Each is due on a whole millisecond, which every system can store exactly, and each handler
+    reads the machine's wall clock to the microsecond.
+    """
+    worker, producer = trial.spawn(), trial.spawn()
+    first_ms = round((time.time() + 1.5 * trial.margin) * 1000)
+    jobs = [job(n, at_ms=first_ms + n * FIRES_OVER_MS // FIRES) for n in range(FIRES)]
+    due_s = [spec["at_ms"] / 1000 for spec in jobs]
+    producer("store", jobs=jobs)
+    producer.close()
+    start_before(worker, jobs, due_s[0])
+    time.sleep(due_s[-1] + 0.2 - time.time())  # Asking earlier would wake the worker's loop.
+    worker("calls", count=FIRES, deadline_s=due_s[-1] + 20)
+    late_s = check_ran_once(trial, worker, worker, due_s)
+    percentiles_s = statistics.quantiles(late_s, n=100, method="inclusive")
+    figures = {"ms p50": percentiles_s[49] * 1000, "ms p99": percentiles_s[98] * 1000}
+    if trial.system == US:
+        wakes = worker("wakes")
+        figures["% woken by an event"] = 100 * wakes.get("event", 0) / FIRES
+    return figures
+
+
+def store(trial: Trial) -> Figures:
+    producer = trial.spawn()
+    producer("store", jobs=daily(1, prefix="first"))  # Connects and loads the scripts.
+    jobs = daily(trial.jobs)
+    took_s = producer("store", jobs=jobs)
+    if missing := {spec["id"] for spec in jobs} - producer("next_fires").keys():
+        raise Failed(f"{len(missing)} jobs were not armed")
+    return {"jobs/s": len(jobs) / took_s}
+
+
+def memory(trial: Trial) -> Figures:
+    def used_bytes() -> int:
+        settle(lambda: "the producer is still connected" if len(trial.redis.client_list()) > 1 else None)
+        trial.redis.slowlog_reset()  # It keeps copies of large commands.
+        return int(trial.redis.info("memory")["used_memory"])
+
+    trial.store(daily(1, prefix="first"))  # Scripts and statistics are paid for once, not by the job.
+    used_bytes()
+    before = used_bytes()
+    trial.store(daily(trial.jobs))
+    return {"B a job": (used_bytes() - before) / trial.jobs}
+
+
+def history(trial: Trial) -> Figures:
+    """What full histories add to jobs that have never run, shared among their rows."""
+
+    def key_bytes() -> int:
+        # Timer keys come and go with the fires, whatever the history holds.
+        keys = {key for key in trial.redis.scan_iter(count=1000) if b":timer:" not in key}
+        return sum(trial.redis.memory_usage(key, samples=0) or 0 for key in keys)
+
+    jobs = [job(n, every="200ms") for n in range(min(trial.jobs, 200))]
+    worker = trial.spawn()
+    worker("store", jobs=jobs)
+    before = key_bytes()
+    worker("start", schedules=[])
+    worker("calls", count=len(jobs) * 22, deadline_s=time.time() + 60)
+    worker("stop")
+    rows = worker("history_rows", ids=[spec["id"] for spec in jobs])
+    if rows < len(jobs) * 19:
+        raise Failed(f"{len(jobs)} jobs left only {rows} history rows")
+    return {"B a row": (key_bytes() - before) / rows}
+
+
+def idle(trial: Trial) -> Figures:
+    def reads() -> int:
+        return int(trial.redis.info("stats")["total_reads_processed"])
+
+    trial.store(daily(trial.jobs * BACKGROUND))
+    worker = trial.spawn()
+    worker("start", schedules=[])
+    time.sleep(1)  # Past the work of starting.
+    reads_before, cpu_before_s = reads(), worker("cpu_s")
+    time.sleep(IDLE_S)
+    # Redis reads a socket once for each small request or pipeline; one of the reads is our INFO.
+    return {
+        "round trips/s": (reads() - reads_before - 1) / IDLE_S,
+        "% CPU": 100 * (worker("cpu_s") - cpu_before_s) / IDLE_S,
+    }
+
+
+@dataclass(frozen=True)
+class Goal:
+    """At least `bound` times better than the best of `peers`; with no peers, at most `bound`."""
+
+    bound: float
+    peers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Metric:
+    unit: str
+    floor: Goal | None = None
+    aim: Goal | None = None
+    more_is_better: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str  # May name {jobs} and {background}.
+    measure: Callable[[Trial], Figures]
+    peers: tuple[str, ...]
+    metrics: tuple[Metric, ...]
+
+
+def rate(unit: str, floor: float, aim: float, *peers: str) -> tuple[Metric]:
+    return (Metric(unit, Goal(floor, peers), Goal(aim, peers), more_is_better=True),)
+
+
+ASYNC_PEERS = ("bullmq", "apscheduler", "docket")
+ALL_PEERS = (*ASYNC_PEERS, "redbeat")
+HALF_OF_APSCHEDULER = Goal(2, ("apscheduler",))
+PUNCTUAL = (Metric("ms p50"), Metric("ms p99", Goal(5)), Metric("% woken by an event"))
+
+WORKLOADS = {
+    "burst": Workload(
+        "{jobs} due at once, async, one expression", burst, ASYNC_PEERS, rate("runs/s", 4, 8, "bullmq")
+    ),
+    "burst-mixed": Workload(
+        "{jobs} due at once, async, 1,000 expressions in 10 zones",
+        partial(burst, expressions=1000),
+        ASYNC_PEERS,
+        rate("runs/s", 4, 8, "bullmq"),
+    ),
+    "burst-def": Workload(
+        "{jobs} due at once, plain def",
+        partial(burst, target="def"),
+        ("apscheduler", "redbeat"),
+        rate("runs/s", 2, 4, "apscheduler", "redbeat"),
+    ),
+    "burst-webhook": Workload(
+        "{jobs} due at once, webhooks",
+        partial(burst, target="webhook"),
+        ("bullmq",),
+        rate("runs/s", 1.5, 2.3, "bullmq"),
+    ),
+    "lateness": Workload(
+        "Lateness beside {background} jobs",
+        lateness,
+        ("bullmq", "apscheduler"),
+        (Metric("ms p50", aim=HALF_OF_APSCHEDULER), Metric("ms p99", Goal(5), HALF_OF_APSCHEDULER)),
+    ),
+    "lateness-keys": Workload(
+        "Lateness beside {background} keys with a TTL",
+        partial(lateness_beside_keys, notifications=True),
+        (),
+        PUNCTUAL,
+    ),
+    "lateness-no-events": Workload(
+        "Lateness beside {background} keys with a TTL, notifications off",
+        partial(lateness_beside_keys, notifications=False),
+        (),
+        PUNCTUAL[:2],
+    ),
+    "store": Workload("Storing {jobs} cron jobs", store, ALL_PEERS, rate("jobs/s", 4, 6, *ALL_PEERS)),
+    "memory": Workload(
+        "Redis memory, {jobs} small jobs",
+        memory,
+        ALL_PEERS,
+        (Metric("B a job", Goal(800), Goal(1, ("docket",))),),
+    ),
+    "history": Workload("Redis memory, full histories", history, (), (Metric("B a row", Goal(60)),)),
+    "idle": Workload(
+        "Idle with {background} jobs", idle, (), (Metric("round trips/s", Goal(3)), Metric("% CPU", Goal(1)))
+    ),
+}
