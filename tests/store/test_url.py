@@ -85,7 +85,6 @@ def test_a_mistake_is_refused_with_its_fix(text, fix):
     st.sampled_from(
         [
             "redis://:{}@localhost:6379/0",
-            "redis://{}@localhost",
             "rediss://user:{}@localhost?db=1",
             "redis+sentinel://user:{}@a,b/main",
             "redis+sentinel://a/main?sentinel_password={}",
@@ -104,6 +103,10 @@ def test_no_part_of_an_unescaped_password_is_ever_shown(template, password):
         shown = f"{error} {error!r} {error.__context__}"
     assert "zqx" not in shown
     assert "777" not in shown
+
+
+def test_a_lone_word_before_the_host_is_hidden_since_it_may_be_a_password():
+    assert str(parse_redis_url("redis://secret@localhost")) == "redis://localhost:6379/0"
 
 
 @seeded
