@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped"
 """Runs handlers that use Django's ORM. Django is imported only when these functions are called."""
 
 import os

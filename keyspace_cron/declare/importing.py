@@ -13,7 +13,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -42,20 +42,35 @@ def import_named(name: str) -> ModuleType:
 def import_file(path: Path) -> ModuleType:
     """Import a file, unless it has been imported already. Raises InvalidInput."""
     path = Path(os.path.abspath(path))
-    if module := _already_imported(path):
-        return module
     top = path
     while (top.parent / "__init__.py").is_file() and top.parent != top.parent.parent:
         top = top.parent
-    inner = [part for part in path.relative_to(top).parts if part != "__init__.py"]
+    inner = [part.removesuffix(".py") for part in path.relative_to(top).parts if part != "__init__.py"]
     _add_to_path(top.parent)
     _add_to_path(Path.cwd())
     with reported(str(path)):
         _refuse_ambiguous_imports(path, top)
-        name = top.name.removesuffix(".py")
-        if "." in name or not _is_at(name, top):
-            name = _import_privately(top)
-        return importlib.import_module(".".join([name, *inner]).removesuffix(".py") if inner else name)
+        module = _already_imported(path)
+        if module is None:
+            name = top.name.removesuffix(".py")
+            if "." in name or not _is_at(name, top):
+                name = _import_privately(top)
+            module = importlib.import_module(".".join([name, *inner]))
+        if top == path:
+            _share_names(module, path)
+        return module
+
+
+def _share_names(module: ModuleType, path: Path) -> None:
+    """A file in a plain folder is both `b` and `folder.b`; make them one module, so that it runs once."""
+    nested = path.relative_to(Path.cwd()).parts[:-1] if path.is_relative_to(Path.cwd()) else ()
+    for parents in {(), nested}:
+        name = ".".join([*parents, path.stem])
+        with suppress(ImportError):
+            if name not in sys.modules and all(map(str.isidentifier, name.split("."))) and _is_at(name, path):
+                sys.modules[name] = module
+                if parents:
+                    setattr(sys.modules[".".join(parents)], path.stem, module)
 
 
 def _add_to_path(folder: Path) -> None:

@@ -97,7 +97,8 @@ def _read_document(document: dict[str, Any], *, has_variables: bool) -> Bundle:
             break
     if problems:
         raise InvalidInput(problems)
-    return Bundle(*(list(models[section].values()) for section in _SECTIONS))
+    groups, hosts, jobs = (list(models[section].values()) for section in _SECTIONS)
+    return Bundle(groups, hosts, jobs)
 
 
 def _add_table(models: dict[str, Any], section: str, key: str, table: object, has_variables: bool) -> None:

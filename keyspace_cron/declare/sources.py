@@ -116,7 +116,7 @@ class _Loader:
             self._add_module(import_file(path))
             return
         bundle = read_job_file(path, may_be_foreign=in_folder)
-        models = [*bundle.groups, *bundle.hosts, *bundle.jobs]
+        models: list[Job | Group | Host] = [*bundle.groups, *bundle.hosts, *bundle.jobs]
         place = str(path)
         for model in models:
             self._add_model(model, place)

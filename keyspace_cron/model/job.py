@@ -112,6 +112,9 @@ class Job(Inheritable):
                 problems.append(Problem("host", f"is required, because the {name} URL has {{host}}"))
         if values["end"] and values["start"] and values["end"] <= values["start"]:
             problems.append(Problem("end", f"{canonical['end']} must be after start, {canonical['start']}"))
+        is_bounded_one_off = values["at"] and not given.isdisjoint(("start", "end", "exclude"))
+        if is_bounded_one_off and not problems and Schedule(canonical).first(0, 0) is None:
+            problems.append(Problem("at", "start, end or exclude rules it out, so the job would never run"))
 
     def replace(self, /, **changes: Any) -> Self:
         """A checked copy with some fields changed. None unsets; a new schedule displaces the old one."""

@@ -3,15 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from keyspace_cron.model.arguments import json_copy, plain_text
 from keyspace_cron.model.base import Kind, Model, nearest, shown
 from keyspace_cron.timing.durations import format_duration, parse_duration
-from keyspace_cron.timing.instants import canonical_zone, from_ms, parse_instant, to_ms
+from keyspace_cron.timing.instants import canonical_zone, parse_instant
 
 MAX_NAME = 200
 _DIGITS = r"^\s*[0-9]{1,15}\s*$"
+
+# Many jobs share a few durations.
+_parse_duration = lru_cache(maxsize=1024, typed=True)(parse_duration)
+_format_duration = lru_cache(maxsize=1024)(format_duration)
 
 Input = TypeVar("Input")
 Value = TypeVar("Value")
@@ -83,7 +88,7 @@ def _read_instant(value: Any, zone: Any) -> datetime:
         zone = "UTC"  # the timezone field reports it
     if not isinstance(value, str | date):
         raise ValueError(f"{shown(value)} is not a time; write it like 2030-01-31T09:00:00Z")
-    return from_ms(to_ms(parse_instant(value, zone)))
+    return parse_instant(value, zone)
 
 
 def write_instant(instant: datetime) -> str:
@@ -145,7 +150,7 @@ def duration(least_ms: int = 0, *, zero_is_unset: bool = False) -> Kind:
     def read(value: object) -> timedelta | None:
         if not isinstance(value, str | int | float | timedelta):
             raise ValueError(f"{shown(value)} is not a duration; write it like 90s or 1h30m")
-        length = parse_duration(value)
+        length = _parse_duration(value)
         if length < least:
             raise ValueError(f"{format_duration(length)} is too short; the least is {format_duration(least)}")
         return None if zero_is_unset and not length else length
@@ -153,7 +158,7 @@ def duration(least_ms: int = 0, *, zero_is_unset: bool = False) -> Kind:
     return Kind(
         read,
         lambda: {"type": ["string", "number"], "minimum": least_ms / 1000, "examples": ["90s", "1h30m"]},
-        format_duration,
+        _format_duration,
     )
 
 
