@@ -21,7 +21,7 @@ _MACROS = {
     "@HOURLY": "0 * * * *",
 }
 _RHYTHM = ("*", "0/", "00/")
-_NO_COMMAND = "a command or comment cannot follow the fields; remove it, and set `handler` or `webhook`"
+_NO_COMMAND = "what follows the fields is not a weekday or year; a command belongs in `handler` or `webhook`"
 
 
 def parse_cron(text: str) -> Cron:
@@ -40,11 +40,11 @@ def _parse(typed: str) -> Cron:
     try:
         return _build(text, _expand_macro(fields) if text.startswith("@") else fields)
     except ValueError as cause:
+        problem = _misplaced(text.split()) or str(cause)
+        if problem == _NO_COMMAND or len(fields) > 7:  # A pasted command may hold a secret.
+            text = " ".join([*text.split()[: 1 if text.startswith("@") else 5], "..."])
         shown = repr(text) if len(text) <= 80 else brief(text)
-        if hint := _misplaced(text.split()):
-            # A pasted command may hold a secret, so only the fields are shown.
-            shown = repr(" ".join(text.split()[:5]) + " ...") if hint is _NO_COMMAND else shown
-        raise ValueError(f"{shown} is not a valid cron expression: {hint or cause}") from None
+        raise ValueError(f"{shown} is not a valid cron expression: {problem}") from None
 
 
 def _expand_macro(fields: list[str]) -> list[str]:
@@ -77,9 +77,7 @@ def _build(text: str, fields: list[str]) -> Cron:
 
 def _refuse_dialect_clash(day: str, weekday: str, *, maybe_quartz: bool) -> None:
     if day not in ("*", "?"):
-        raise ValueError(
-            "with seconds, some dialects need both day fields to match and others only one; set one of them to ?"
-        )
+        raise ValueError("with seconds, dialects differ on whether both day fields must match; set one to ?")
     if "/" in weekday:
         raise ValueError(
             "with seconds, a weekday step differs between dialects; list the days, as in MON,WED,FRI"
@@ -88,10 +86,8 @@ def _refuse_dialect_clash(day: str, weekday: str, *, maybe_quartz: bool) -> None
     # Quartz has no weekday 0, and 1-7 is the whole week either way.
     if maybe_quartz and numbers and 0 not in numbers and weekday != "1-7":
         names = {number: name for name, number in reversed(WEEKDAY.names.items())}
-        raise ValueError(
-            f"weekday {numbers[0]} is {names[numbers[0] % 7]} in Spring but {names[numbers[0] - 1]} in Quartz; "
-            "write the name"
-        )
+        spring, quartz = names[numbers[0] % 7], names[numbers[0] - 1]
+        raise ValueError(f"weekday {numbers[0]} is {spring} in Spring but {quartz} in Quartz; write the name")
 
 
 def _misplaced(fields: list[str]) -> str | None:
@@ -99,7 +95,9 @@ def _misplaced(fields: list[str]) -> str | None:
     upper = [field.upper() for field in fields]
     if fields and upper[0].startswith(("TZ=", "CRON_TZ=")):
         return "the zone is not part of the expression; set `timezone`"
-    if len(fields) > 5 and _is_valid(upper[:5]) and any(map(_is_command, upper[5:7])):
+    if any(
+        len(upper) > count and _is_valid(upper[:count]) and _is_command(upper[count]) for count in (5, 6, 7)
+    ):
         return _NO_COMMAND
     if len(fields) != 6:
         return None
@@ -122,4 +120,5 @@ def _is_valid(fields: list[str]) -> bool:
 
 def _is_command(word: str) -> bool:
     """Whether a word looks like a path, a program or a comment rather than a weekday or a year."""
-    return not re.match(r"[0-9*?]|[LHR]$|SUN|MON|TUE|WED|THU|FRI|SAT", word)
+    words = {name.removesuffix("L") for name in re.findall("[A-Z]+", word)}
+    return word.startswith(("#", "/")) or not words <= {*WEEKDAY.names, "", "H", "R"}

@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from keyspace_cron.timing.cron_days import Calendar
 from keyspace_cron.timing.zones import DAY_S, Span, span_at
 
+# A search takes a few hops, and a few more for each match that falls in a gap. Only an expression whose
+# every match does so runs out, after many decades of them.
+_MAX_HOPS = 400
+
 
 @dataclass(eq=False, slots=True)
 class Cron:
@@ -24,7 +28,7 @@ class Cron:
 
     def next_s(self, zone: str, from_s: int) -> int | None:
         """The first fire at or after an instant."""
-        while True:
+        for _ in range(_MAX_HOPS):
             span = span_at(zone, from_s)
             wall_s = self._next_wall_s(self._unfired_wall_s(span, from_s))
             fire_s = None if wall_s is None else max(wall_s - span.offset_s, from_s)
@@ -36,6 +40,7 @@ class Cron:
                 return None
             else:
                 from_s = max(span.end_s, fire_s - 2 * DAY_S)
+        return None
 
     def count(self, zone: str, from_s: int, end_s: int) -> int:
         """How many fires lie from `from_s` up to but not including `end_s`."""

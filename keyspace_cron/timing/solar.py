@@ -1,15 +1,18 @@
 """When the sun rises, sets and so on at a place, from astral."""
 
-from datetime import date
 from functools import lru_cache
 from importlib.util import find_spec
+from math import degrees
 from reprlib import repr as brief
 
-from keyspace_cron.timing.zones import DAY_S, EPOCH_ORDINAL, LAST_DAY
+from keyspace_cron.timing.zones import DAY_S, LAST_DAY
 
 EVENTS = ("dawn", "sunrise", "noon", "sunset", "dusk")
 _TWILIGHT_ZENITH = 96.0  # Civil twilight: the sun's centre is 6 degrees below the horizon.
-_HORIZON_ZENITH = 90 + 16 / 60  # Its upper edge touches the horizon; astral adds refraction.
+_HORIZON_ZENITH = 90 + 16 / 60  # Its upper edge touches the horizon.
+_MAX_LATITUDE = 89.8  # astral's own limit; the formula divides by zero at a pole.
+_DEGREE_S = DAY_S / 360
+_EPOCH_JULIAN_DAY = 2_440_587.5
 _SEARCH_DAYS = 4 * 366  # At a pole the sun can cross the horizon between two days' events for years.
 
 
@@ -30,7 +33,7 @@ class Sun:
     def next_s(self, from_s: int) -> int | None:
         """The first event at or after an instant. Days without one are passed over."""
         today = from_s // DAY_S
-        for day in range(today - 1, min(today + _SEARCH_DAYS, LAST_DAY)):
+        for day in range(today - 2, min(today + _SEARCH_DAYS, LAST_DAY)):
             event_s = _event_s(*self._place, day)
             if event_s is not None and event_s >= from_s:
                 return event_s
@@ -41,25 +44,27 @@ class Sun:
 def _event_s(event: str, latitude: float, longitude: float, day: int) -> int | None:
     """The event that belongs to the place's solar noon on a day counted from 1970.
 
-    astral.sun.sunrise() and its kin go by calendar date, which can hold two such events or none.
-    Each noon has at most one.
+    Each noon has at most one. astral.sun.sunrise() and its kin go by calendar date instead, and so
+    drop or double an event that drifts across midnight; hence the use of the parts they are made of.
     """
-    from astral import Observer, SunDirection, sun
+    from astral import SunDirection, julian, refraction_at_zenith, sun
 
-    observer = Observer(latitude, longitude)
-    noon_s = int(sun.noon(observer, date.fromordinal(day + EPOCH_ORDINAL)).timestamp())
-    if event == "noon":
-        return noon_s
     zenith = _TWILIGHT_ZENITH if event in ("dawn", "dusk") else _HORIZON_ZENITH
-    rising = event in ("dawn", "sunrise")
-    direction = SunDirection.RISING if rising else SunDirection.SETTING
-    middle_s = noon_s + (-DAY_S if rising else DAY_S) // 4
-    # astral moves an event that falls before UTC midnight on by a day, so the day before may hold it.
-    for asked in (day, day - 1):
+    zenith += refraction_at_zenith(zenith)
+    direction = SunDirection.RISING if event in ("dawn", "sunrise") else SunDirection.SETTING
+    latitude = min(max(latitude, -_MAX_LATITUDE), _MAX_LATITUDE)
+    event_s = (day + 0.5) * DAY_S - longitude * _DEGREE_S
+    for _ in range(2):  # The sun's position is taken at noon, then at the first estimate.
+        century = julian.julianday_to_juliancentury(_EPOCH_JULIAN_DAY + event_s / DAY_S)
         try:
-            found = sun.time_of_transit(observer, date.fromordinal(asked + EPOCH_ORDINAL), zenith, direction)
+            angle = (
+                0.0
+                if event == "noon"
+                else sun.hour_angle(latitude, sun.sun_declination(century), zenith, direction)
+            )
         except ValueError:
-            continue  # The sun stays above or below that height all day.
-        if abs(found.timestamp() - middle_s) < DAY_S / 2:
-            return int(found.timestamp())
-    return None
+            return None  # The sun stays above or below that height all day.
+        event_s = (
+            (day + 0.5) * DAY_S - (longitude + degrees(angle)) * _DEGREE_S - sun.eq_of_time(century) * 60
+        )
+    return int(event_s)
