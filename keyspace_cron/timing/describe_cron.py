@@ -50,7 +50,7 @@ def _listed_times(cron: Cron) -> str:
 
 
 def _rhythm(cron: Cron) -> str:
-    from cron_descriptor import ExpressionDescriptor, Options
+    from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
 
     # "Every 5 minutes" is true only if one fire happens in each of those minutes, and so for hours.
     seconds = _field(cron.seconds, 60, may_step=True)
