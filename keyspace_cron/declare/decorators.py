@@ -44,12 +44,10 @@ def label(function: object) -> str:
     return str(getattr(function, "__qualname__", type(function).__name__))
 
 
-def check_handler(function: object, *, process: bool) -> None:
+def check_handler(function: object) -> None:
     """Refuse a function whose call would not do its work."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise _refused(function, "a handler cannot be a generator, as nothing would iterate it; remove yield")
-    if process and is_async(function):
-        raise _refused(function, "process=True needs a plain def; call asyncio.run() inside it")
 
 
 def _refused(function: object, message: str) -> InvalidInput:
@@ -63,7 +61,7 @@ def _mark(function: Function, role: Role, **changes: Any) -> Function:
     if mark.role != role:
         raise _refused(function, f"is a {mark.role} already, and cannot also be a {role}")
     if role == "handler":
-        check_handler(function, process=mark.process)
+        check_handler(function)
     try:
         setattr(function, _ATTRIBUTE, mark)
     except AttributeError:

@@ -9,6 +9,7 @@ from functools import partial, wraps
 from importlib.util import find_spec
 from typing import Any
 
+from keyspace_cron.declare.decorators import is_async
 from keyspace_cron.declare.importing import import_named, reported
 from keyspace_cron.declare.sources import Handler
 from keyspace_cron.model.errors import InvalidInput
@@ -84,4 +85,5 @@ class _InChild:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         setup_django(self.settings)
-        return _call(pickle.loads(self.pickled), *args, **kwargs)
+        function = pickle.loads(self.pickled)
+        return (_call_async if is_async(function) else _call)(function, *args, **kwargs)

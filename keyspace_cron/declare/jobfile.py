@@ -1,5 +1,6 @@
 """Reads a job file: TOML written by hand, or an export."""
 
+import gc
 import os
 import re
 from typing import Any
@@ -32,6 +33,9 @@ def read_job_file(path: str | os.PathLike[str], *, may_be_foreign: bool = False)
 
     With `may_be_foreign`, TOML that has no trace of our sections is some other tool's, and gives nothing.
     """
+    # Every object made here is kept, so collections would find nothing, yet double a large file's time.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         text = _read_text(path)
         if re.match(r"\s*\{", text):
@@ -46,6 +50,9 @@ def read_job_file(path: str | os.PathLike[str], *, may_be_foreign: bool = False)
         if len(problems) >= MAX_PROBLEMS:
             problems[MAX_PROBLEMS:] = [Problem(name, f"stopped after {MAX_PROBLEMS} problems")]
         raise InvalidInput(problems) from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _read_text(path: str | os.PathLike[str]) -> str:
@@ -69,8 +76,14 @@ def _parse_toml(text: str) -> dict[str, Any]:
         return tomli.loads(text)
     except RecursionError:
         raise InvalidInput(f"is nested deeper than the limit of {MAX_DEPTH} levels") from None
-    except ValueError as error:
-        raise InvalidInput(f"is not valid TOML: {str(error)[-300:]}") from None
+    except tomli.TOMLDecodeError as error:
+        # Pasted text brings no-break spaces and curly quotes, which look right on the screen.
+        found = error.doc[error.pos : error.pos + 1]
+        is_plain = found.isascii() and found != "\r"
+        hint = "" if is_plain else f"; retype or quote the character U+{ord(found):04X} there"
+        raise InvalidInput(f"is not valid TOML: {str(error)[-300:]}{hint}") from None
+    except ValueError:
+        raise InvalidInput("has an integer of thousands of digits; put it in quotes") from None
 
 
 def _resembles_section(key: str) -> bool:

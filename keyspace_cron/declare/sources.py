@@ -1,5 +1,6 @@
 """Gathers the handlers, middleware, lifespan and jobs that a node is started with."""
 
+import asyncio
 import inspect
 import os
 import pickle
@@ -12,6 +13,7 @@ from contextlib import (
     contextmanager,
 )
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -183,7 +185,7 @@ def _place_of(function: Callable[..., Any]) -> str:
 
 
 def _handler(function: Callable[..., Any], mark: Mark, place: str) -> Handler:
-    check_handler(function, process=mark.process)
+    check_handler(function)
     name = mark.name or getattr(function, "__name__", "")
     if not name.isidentifier() and not mark.name:
         raise InvalidInput([Problem(place, 'has no name of its own; give it one with handler("name")(...)')])
@@ -195,7 +197,20 @@ def _handler(function: Callable[..., Any], mark: Mark, place: str) -> Handler:
             message = "a child process cannot find it; define it at the top level of a module"
             raise InvalidInput([Problem(place, message)]) from None
         kind, function = "process", findable(function)
+    elif kind == "thread" and is_async(inspect.unwrap(function)):
+        kind, function = "async", _awaiting(function)
     return Handler(name, function, kind, mark.concurrency or _DEFAULT_CONCURRENCY[kind])
+
+
+def _awaiting(wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain decorator around an `async def` may block on it or hand its coroutine back; allow for both."""
+
+    @wraps(wrapper)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        result = await asyncio.to_thread(wrapper, *args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    return call
 
 
 def _as_async_context(factory: Callable[[], Any]) -> Callable[[], AbstractAsyncContextManager[Any]]:

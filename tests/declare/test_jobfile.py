@@ -70,6 +70,7 @@ def test_variables_are_not_filled_in_an_export(write):
         (MANUAL + 'description = "${A:-b}"', "write a variable as ${NAME}"),
         (MANUAL + 'id = "b"', "jobs.a.id: differs"),
         (MANUAL + "retries = ", "not valid TOML"),
+        (MANUAL + "retries =\xa01", "U+00A0"),
         (MANUAL + MANUAL, "line 4"),
         (MANUAL + "args = " + "[" * 5000, "32 levels"),
         (MANUAL.replace("jobs", "job"), 'did you mean "jobs"'),

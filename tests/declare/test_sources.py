@@ -1,8 +1,10 @@
+import asyncio
 import email
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from functools import wraps
 
 import pytest
 
@@ -36,6 +38,16 @@ def test_handlers_get_a_name_a_kind_and_a_limit():
     assert plain() == 7
 
 
+@pytest.mark.parametrize("finish", [asyncio.run, lambda coroutine: coroutine])
+async def test_an_async_handler_under_a_plain_decorator_still_runs(finish):
+    async def work():
+        return 7
+
+    wrapper = wraps(work)(lambda: finish(work()))
+    loaded = load_sources([wrapper]).handlers["work"]
+    assert (loaded.kind, await loaded.function()) == ("async", 7)
+
+
 def test_scheduled_declares_jobs_under_the_handlers_final_name():
     @handler("report")
     @scheduled(cron="0 3 * * *")
@@ -56,7 +68,6 @@ def test_what_cannot_work_is_refused():
 
     for attempt, words in [
         (lambda: handler(generator), "generator"),
-        (lambda: handler(process=True)(coroutine), "plain def"),
         (lambda: handler(concurrency=0), "concurrency"),
         (lambda: middleware(lambda run, call_next: None), "async def"),
         (lambda: middleware(coroutine), "call_next"),
