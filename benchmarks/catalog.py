@@ -49,7 +49,7 @@ SYSTEMS = {
         (PEER_PYTHON, "-m", "benchmarks.systems.docket"),
         ("pydocket", "redis", "hiredis", "uvloop"),
         "One `Cron` task for each expression, stored with `add_many`; uvloop; concurrency 100; "
-        "default polling (250 ms) and retention (15 min).",
+        "up to 1,000 connections; default polling (250 ms) and retention (15 min).",
     ),
     "redbeat": System(
         "Celery + RedBeat",

@@ -83,6 +83,7 @@ def spaced_fires(trial: Trial) -> Figures:
     percentiles_s = statistics.quantiles(late_s, n=100, method="inclusive")
     figures = {"ms p50": percentiles_s[49] * 1000, "ms p99": percentiles_s[98] * 1000}
     if trial.system == US:
+        worker("stop")  # So that its last counts have reached Redis.
         wakes = worker("wakes")
         figures["% woken by an event"] = 100 * wakes.get("event", 0) / FIRES
     return figures

@@ -11,7 +11,9 @@ from benchmarks.systems.serve import CONCURRENCY, REDIS_URL, Adapter, Spec, reco
 
 class DocketAdapter(Adapter):
     async def open(self) -> None:
-        self.docket = await self.stack.enter_async_context(Docket(name="bench", url=REDIS_URL))
+        # Each running task takes a connection, and redis-py's pool of 100 leaves none for the worker.
+        url = f"{REDIS_URL}?max_connections={CONCURRENCY * 10}"
+        self.docket = await self.stack.enter_async_context(Docket(name="bench", url=url))
 
     def register(self, cron: str, zone: str) -> tuple[str, datetime]:
         """Add the task for one schedule; return its name and first fire."""
