@@ -170,9 +170,14 @@ class Model(BaseModel):
     ) -> None:
         """Apply the rules that span fields. In `values`, a field that was wrong has its default."""
 
+    @property
+    def canonical(self) -> Mapping[str, Any]:
+        """What `to_dict` copies, for code that only reads it."""
+        return self._canonical  # type: ignore[attr-defined, no-any-return]
+
     def to_dict(self) -> dict[str, Any]:
         """The canonical JSON form, with only what differs from unset. It is the caller's to change."""
-        fields: dict[str, Any] = orjson.loads(orjson.dumps(self._canonical))  # type: ignore[attr-defined]
+        fields: dict[str, Any] = orjson.loads(orjson.dumps(self.canonical))
         return fields
 
     def replace(self, /, **changes: Any) -> Self:

@@ -1,0 +1,171 @@
+"""What the client reports: stored things with their state, totals, and the results of writes."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Generic, Literal, TypeVar
+
+from keyspace_cron.model.errors import Problem, StoreRefused
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.host import Host
+from keyspace_cron.model.job import Job
+from keyspace_cron.model.pause import Pause
+from keyspace_cron.model.run import Run
+
+T = TypeVar("T")
+
+JobState = Literal[
+    "scheduled", "overdue", "waiting", "running", "paused", "manual", "finished", "retired", "broken"
+]
+Source = Literal["client", "file", "declared"]
+Outcome = Literal["created", "changed", "unchanged"]
+
+
+@dataclass(slots=True)
+class StoredJob:
+    id: str
+    definition: Job | None  # None only if the record cannot be read; `job` is the usual way to it
+    state: JobState
+    next_fire: datetime | None = None  # a paused job has one too: the fire that it will skip or is holding
+    last_fire: datetime | None = None
+    dormant_fire: datetime | None = None  # where a retired job would go on from, if it returned
+    history: list[Run] = field(default_factory=list)  # the latest rows, newest first, as many as asked for
+    active: list[Run] = field(default_factory=list)
+    failing: bool = False
+    pause: Pause | None = None  # the pause that stops it, its own first
+    paused_by: Literal["job", "group", "host"] | None = None
+    source: Source = "client"
+    run_count: int = 0  # the runs that its schedule has made
+    problem: str | None = None  # why it is broken
+    version: str = ""  # changes with the definition; pass it as `if_version`
+
+    @property
+    def job(self) -> Job:
+        if self.definition is None:
+            raise StoreRefused(f'job "{self.id}" is set aside: {self.problem}')
+        return self.definition
+
+    @property
+    def last_run(self) -> Run | None:
+        """The latest row of its history."""
+        return self.history[0] if self.history else None
+
+
+@dataclass(slots=True)
+class StoredGroup:
+    group: Group
+    pause: Pause | None
+    jobs: int
+    failing: int
+    running: int
+    waiting: int  # runs stopped by its limits or its pause
+    held: int  # jobs that will run on resume
+    version: str
+
+
+@dataclass(slots=True)
+class StoredHost:
+    host: Host
+    jobs: int
+    failing: int
+    version: str
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    live: bool  # false from the end of its lease until another node has taken over its runs
+    paused: bool
+    started_at: datetime
+    seen_at: datetime
+    lease: timedelta
+    running: int
+    manifest: str  # the same on nodes that declare the same jobs; empty if it declares none
+    handlers: dict[str, int]  # name: how many at a time
+    concurrency: int
+    loop_lag_ms: float
+    events: str  # "on", "off" (Redis sends none), "flooded" (too many to follow) or "disconnected"
+    resubscribes: int
+    draining: bool
+    clock_offset_ms: float  # how far its own clock is ahead of Redis's
+
+
+@dataclass(slots=True)
+class Queue:
+    """The runs that wait for one target."""
+
+    target: str  # `handler:<name>`, or a webhook's origin
+    ready: int  # could start now
+    waiting: int  # those, and the ones that wait for the time of a retry
+    since: datetime
+    served: bool  # whether a live node that is not paused can call the target
+
+
+@dataclass(slots=True)
+class Stats:
+    now: datetime  # by Redis's clock
+    jobs: int
+    failing: int
+    overdue: int
+    broken: int
+    declared: int
+    groups: int
+    hosts: int
+    running: int
+    waiting: int
+    oldest_wait: timedelta
+    nodes: list[Node]
+    runs: dict[str, int]  # by status, since the namespace began
+    wakes: dict[str, int]  # runs by what woke the node: "event" or "sweep"
+    queues: list[Queue]  # the 200 that have waited longest
+    set_aside: dict[str, str]  # up to 50 of the broken records, with the reason
+    emptied_at: datetime | None  # when a node last found that Redis had lost its data
+
+
+@dataclass(slots=True)
+class Minute:
+    """The runs that ended in one minute."""
+
+    start: datetime
+    runs: int
+    failures: int
+    timed: int  # first attempts, which the two figures below are about
+    mean_lateness_ms: float
+    max_lateness_ms: int
+
+
+@dataclass(slots=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None  # the cursor of the following page; a filtered page may be short and still have one
+
+
+@dataclass(slots=True)
+class Changes:
+    """Ids or names, by what happened to them."""
+
+    created: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    rejected: list[Problem] = field(default_factory=list)  # only with `skip_invalid`
+
+    def add(self, name: str, outcome: Outcome) -> None:
+        getattr(self, outcome).append(name)
+
+
+@dataclass(slots=True)
+class Edit:
+    """The fields of a group, host or job before and after a change. They are not masked."""
+
+    kind: Literal["group", "host", "job"]
+    name: str
+    before: dict[str, Any]
+    after: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Applied:
+    groups: Changes = field(default_factory=Changes)
+    hosts: Changes = field(default_factory=Changes)
+    jobs: Changes = field(default_factory=Changes)
+    edits: list[Edit] = field(default_factory=list)  # for what changed; only in a dry run

@@ -1,0 +1,57 @@
+"""Turns what redis-py raises into our errors, each with its fix."""
+
+import re
+
+from redis import exceptions
+
+from keyspace_cron.model.errors import StoreError, StoreRefused, StoreUnavailable
+from keyspace_cron.store.records import FORMAT
+from keyspace_cron.store.url import RedisUrl
+
+# Errors inside a script come as plain text on some servers, so the text is matched as well as the class.
+_FULL = re.compile(r"OOM|when used memory > 'maxmemory'")
+_DENIED = re.compile(r"NOPERM|ACL failure|no permissions|can't run this command|can't access")
+_REPLICA = re.compile(r"READONLY|read only replica")
+_BUSY = re.compile(r"^BUSY |NOREPLICAS|UNBLOCKED")
+
+
+class LeaseGone(StoreError):
+    """The node was given up for dead, or Redis lost its data."""
+
+
+class TurnedAway(StoreUnavailable):
+    """The command certainly did not run, and may succeed in a moment or on another server."""
+
+
+def explain(error: Exception, url: RedisUrl) -> StoreError:
+    text = str(error).rstrip(".")
+    if "KCRON_GONE" in text:
+        return LeaseGone("the node's lease is gone")
+    if stored := re.search(r"KCRON_FORMAT (\w+)", text):
+        return StoreRefused(
+            f"this namespace is stored in format {stored[1]}, and this keyspace-cron reads format {FORMAT}; "
+            "upgrade it. Nothing was changed"
+        )
+    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError):
+        fix = "check the user and password" if url.password else "give one, as in redis://:password@host:6379"
+        if url.kind == "sentinel":
+            fix += " (the sentinels' own go in ?sentinel_password=)"
+        return StoreRefused(f"Redis at {url} refused the password; {fix}")
+    if isinstance(error, exceptions.AskError) and url.kind != "cluster":
+        return StoreRefused(f"Redis at {url} is a Cluster; start the URL with redis+cluster://")
+    if isinstance(error, exceptions.AskError | exceptions.TryAgainError | exceptions.ClusterDownError):
+        return TurnedAway(f"the Cluster at {url} is moving the namespace's slot, or failing over")
+    if isinstance(error, exceptions.ReadOnlyError) or _REPLICA.search(text):
+        return TurnedAway(f"Redis at {url} is a read-only replica; use its primary")
+    if isinstance(error, exceptions.NoPermissionError) or _DENIED.search(text):
+        return StoreRefused(
+            f"Redis at {url} denies a permission ({text}); docs/production.md has the ACL rule"
+        )
+    if isinstance(error, exceptions.OutOfMemoryError) or _FULL.search(text):
+        return StoreRefused(
+            f"Redis at {url} is full, so nothing was stored; raise maxmemory or free some memory"
+        )
+    if isinstance(error, exceptions.ResponseError) and not _BUSY.search(text):
+        return StoreRefused(f"Redis at {url} answered: {text}")
+    cause = text or "no answer in time"
+    return StoreUnavailable(f"cannot reach Redis at {url} ({cause}); check that it is running, and the URL")

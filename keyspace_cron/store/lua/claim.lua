@@ -1,0 +1,56 @@
+-- Hand a node the jobs that are due, and hide them from other nodes for a moment.
+-- Hiding only saves work: it is `commit` that lets one plan through, so a claim may be lost or repeated.
+-- ARGV: session, how many jobs at most, "1" to be told when waiting runs may next start
+-- Returns: when to take, the earliest fire left and its job; then, if any job is due, the count of group and
+--          host edits so far, ids, states, specs, and {gate name, definition, ...}
+local HIDE_MS = 200
+local node, limit = load_caller(ARGV[1]), tonumber(ARGV[2])
+if not node then return GONE end
+
+local function answer(...)
+  -- What a node learns here is no news to the others, so it bypasses `news`.
+  local take_ms = ARGV[3] == "1" and math.min((head(key.queues)), (head(key.reopen))) or NEVER
+  return { take_ms, ... }
+end
+if not may_start(node) then return answer(has(node, NODE_PAUSED) and NEVER or now + 100, "") end
+
+local due = members_until(key.due, now, limit)
+if not due[1] then return answer(head(key.due)) end
+write_even_if_full()
+load_jobs(due)
+
+local ids, states, definitions, described, size, seen = {}, {}, {}, {}, 0, 0
+local function describe(name)
+  if not described[name] then
+    described[name] = call("HGET", key.definitions, name) or ""
+    definitions[#definitions + 1] = name
+    definitions[#definitions + 1] = described[name]
+  end
+  size = size + #described[name]
+end
+
+for index, id in ipairs(due) do
+  local job = jobs[id]
+  if not job then
+    disarm(id)
+    if unreadable[id] or call("HEXISTS", key.spec, id) == 1 then
+      hset(key.broken, id, "its state cannot be read; store the job again to repair it")
+    end
+  elseif job.fire_ms > now then
+    rearm(job) -- the state has the last word
+  elseif has(job, JOB_DECLARED) and not is_declared("job:" .. id) then
+    retire(job)
+  else
+    zadd(key.due, id, now + HIDE_MS)
+    ids[#ids + 1], states[#states + 1] = id, job.record
+    size = size + job.size
+    if job.group ~= "" then describe("group:" .. job.group) end
+    if job.host ~= "" then describe("host:" .. job.host) end
+  end
+  seen = index
+  if size > BATCH_BYTES then break end
+end
+
+local following = call("ZRANGE", key.due, int(seen), int(seen), "WITHSCORES")
+return answer(tonumber(following[2]) or NEVER, following[1] or "", tonumber(call("HGET", key.meta, "edits")) or 0,
+  ids, states, call_for("HMGET", key.spec, ids), definitions)

@@ -1,0 +1,114 @@
+-- Store jobs, all or none, and arm their first fires.
+-- ARGV: mode ("write", "create" or "check"), manifest or "", the digest that the spec must have or "",
+--       then for each job: id, spec, ENTRY record
+-- Returns a letter for each job. Stored: (c)reated, (e)dited, (u)nchanged. Refused, and so is the batch:
+-- unknown (G)roup, unknown (H)ost, (D)eclared by a node, (X) exists and differs, (M)odified since it was read.
+local mode, manifest, expected = ARGV[1], ARGV[2], ARGV[3]
+local ids, entries = {}, {}
+for index = 4, #ARGV, 3 do
+  local fire_ms, last_fire_ms, paused_until, fired, max_runs, flags, hold, group, host =
+    unpack_record(ENTRY, ARGV[index + 2])
+  ids[#ids + 1] = ARGV[index]
+  entries[#ids] = {
+    spec = ARGV[index + 1], fire_ms = fire_ms, last_fire_ms = last_fire_ms, paused_until = paused_until,
+    fired = fired, max_runs = max_runs, flags = flags, hold = hold, group = group, host = host,
+  }
+end
+local old_specs = call_for("HMGET", key.spec, ids)
+load_jobs(ids)
+
+local function judge(job, old_spec, entry)
+  if entry.group ~= "" and not load_gate("group:" .. entry.group).exists then return "G" end
+  if entry.host ~= "" and not load_gate("host:" .. entry.host).exists then return "H" end
+  if expected ~= "" and (not old_spec or redis.sha1hex(old_spec) ~= expected) then return "M" end
+  if not job then return "c" end
+  if old_spec == entry.spec then return "u" end
+  if manifest ~= "" then return is_declared("job:" .. job.id, manifest) and "u" or "e" end
+  if mode == "create" then return "X" end
+  return has(job, JOB_DECLARED) and not has(job, JOB_RETIRED) and "D" or "e"
+end
+
+local verdicts, created = {}, 0
+for index, entry in ipairs(entries) do
+  verdicts[index] = judge(jobs[ids[index]], old_specs[index], entry)
+  if verdicts[index] == "c" then created = created + 1 end
+end
+local letters = table.concat(verdicts)
+if mode == "check" or letters:find("%u") then return letters end
+
+-- A node must be able to start on a full Redis, or nothing would drain it.
+if manifest == "" and letters:find("[ce]") then write_unless_full() else write_even_if_full() end
+ensure_epoch()
+local incarnation = created > 0 and call("HINCRBY", key.meta, "incarnation", int(created)) - created
+
+local function schedule(job, entry)
+  job.fire_ms = entry.max_runs > 0 and job.fired >= entry.max_runs and NEVER or entry.fire_ms
+  if job.fire_ms < now - 1000 then set_flag(job, JOB_BACKDATED, true) end
+  if job.fire_ms == NEVER then expire_if_finished(job, false) end
+end
+
+local function create(id, entry)
+  incarnation = incarnation + 1
+  local job = {
+    id = id, incarnation = incarnation, revision = 0, fire_ms = NEVER, last_fire_ms = entry.last_fire_ms,
+    fired = entry.fired, size = #entry.spec, flags = entry.flags, group = entry.group, host = entry.host, runs = "",
+  }
+  if entry.paused_until > now then
+    set_flag(job, JOB_GATED, true)
+    pause_gate(load_gate("job:" .. id), entry.paused_until, entry.hold == 1)
+  end
+  if unreadable[id] then hset(key.broken, id, false) end
+  if has(job, JOB_DECLARED) then
+    zadd(key.declared, id, 0)
+    -- From an export: it goes on a manifest that no node has, to be retired unless one declares it.
+    if manifest == "" then declare("imported", "job:" .. id, entry.spec) end
+  end
+  schedule(job, entry)
+  list_job("index", job, true)
+  return job
+end
+
+local function edit(job, old_spec, entry)
+  unhold(job)
+  for _, listed in ipairs({ false, true }) do
+    if listed then job.group, job.host, job.size = entry.group, entry.host, #entry.spec end
+    list_job("index", job, listed)
+    if has(job, JOB_FAILING) then list_job("failing", job, listed) end
+  end
+  -- The first line of a spec is its schedule.
+  if not old_spec or old_spec:match("^[^\n]*") ~= entry.spec:match("^[^\n]*") then
+    set_flag(job, JOB_HELD + JOB_CATCHING_UP + JOB_BACKDATED + JOB_MANUAL, false)
+    set_flag(job, band(entry.flags, JOB_MANUAL), true)
+    zadd(key.expiry, job.id, false)
+    schedule(job, entry)
+  end
+end
+
+-- A job that a file, `sync` or a node takes over stays even when finished. Returns whether anything changed.
+local function adopt(job, entry)
+  local before = job.flags
+  if has(job, JOB_RETIRED) and (manifest ~= "" or not has(entry, JOB_DECLARED)) then
+    set_flag(job, JOB_RETIRED + JOB_DECLARED, false)
+    reopen_at("job:" .. job.id, now)
+  end
+  set_flag(job, band(entry.flags, manifest ~= "" and JOB_KEPT + JOB_DECLARED or JOB_KEPT), true)
+  if job.flags == before then return false end
+  zadd(key.expiry, job.id, false)
+  if manifest ~= "" then zadd(key.declared, job.id, 0) end
+  return true
+end
+
+for index, entry in ipairs(entries) do
+  local id, verdict = ids[index], verdicts[index]
+  local job = jobs[id]
+  if manifest ~= "" then declare(manifest, "job:" .. id, entry.spec) end
+  if verdict == "c" then job = create(id, entry) end
+  if verdict == "e" then edit(job, old_specs[index], entry) end
+  if verdict ~= "u" then hset(key.spec, id, entry.spec) end
+  if verdict == "c" or adopt(job, entry) or verdict == "e" then
+    revise(job)
+    rearm(job)
+    save_job(job)
+  end
+end
+return letters
