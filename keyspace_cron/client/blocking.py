@@ -1,0 +1,155 @@
+"""The client for code without an event loop, such as Django and Flask."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from keyspace_cron.client.client import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _waits(
+    method: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["BlockingClient", P], T]:
+    @wraps(method)
+    def wait(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        runner = self._current_runner()
+        return runner.wait(
+            method(runner.client, *map(_realised, args), **{k: _realised(v) for k, v in kwargs.items()})
+        )
+
+    return wait
+
+
+def _iterates(
+    method: Callable[Concatenate[Client, P], AsyncIterator[T]],
+) -> Callable[Concatenate["BlockingClient", P], Iterator[T]]:
+    @wraps(method)
+    def iterate(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        runner = self._current_runner()
+        items = method(runner.client, *args, **kwargs)
+        while some := runner.wait(_some(items)):
+            yield from some
+
+    return iterate
+
+
+def _realised(argument: Any) -> Any:
+    """A generator may use the caller's database connection, so it is run on the caller's thread."""
+    return list(argument) if isinstance(argument, Iterator) or hasattr(argument, "iterator") else argument
+
+
+async def _some(items: AsyncIterator[T]) -> list[T]:
+    some = []
+    async for item in items:
+        some.append(item)
+        if len(some) == 250:
+            break
+    return some
+
+
+class _Runner:
+    """A client, and the thread whose loop it lives on."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(
+            target=self._loop.run_forever, name="keyspace-cron client", daemon=True
+        )
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wait(self, operation: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(operation, self._loop).result()
+
+    def stop(self) -> None:
+        self.wait(self.client.close())
+        self.wait(self._loop.shutdown_asyncgens())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+class BlockingClient:
+    """`Client` with plain methods. One instance serves every thread, and survives a fork."""
+
+    def __init__(self, url: str, *, namespace: str, allow_eviction: bool = False) -> None:
+        self._new_client = partial(Client, url, namespace=namespace, allow_eviction=allow_eviction)
+        self.namespace = self._new_client().namespace
+        # By process id. A child keeps its parent's too: closing that would disturb the sockets they share.
+        self._runners: dict[int, _Runner] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            self.ping()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if runner := self._runners.pop(os.getpid(), None):
+            runner.stop()
+
+    def _current_runner(self) -> _Runner:
+        pid = os.getpid()
+        if pid not in self._runners:
+            # No lock, since a fork could copy it locked. Of two that race, one is stopped unused.
+            runner = _Runner(self._new_client())
+            runner.start()
+            if self._runners.setdefault(pid, runner) is not runner:
+                runner.stop()
+        return self._runners[pid]
+
+    ping = _waits(Client.ping)
+    now = _waits(Client.now)
+    put = _waits(Client.put)
+    put_many = _waits(Client.put_many)
+    put_for_hosts = _waits(Client.put_for_hosts)
+    sync = _waits(Client.sync)
+    edit = _waits(Client.edit)
+    delete = _waits(Client.delete)
+    delete_many = _waits(Client.delete_many)
+    apply = _waits(Client.apply)
+    get = _waits(Client.get)
+    runs = _waits(Client.runs)
+    jobs_page = _waits(Client.jobs_page)
+    upcoming = _waits(Client.upcoming)
+    active_runs = _waits(Client.active_runs)
+    recent_failures = _waits(Client.recent_failures)
+    pause = _waits(Client.pause)
+    resume = _waits(Client.resume)
+    trigger = _waits(Client.trigger)
+    skip_next = _waits(Client.skip_next)
+    cancel_run = _waits(Client.cancel_run)
+    put_group = _waits(Client.put_group)
+    get_group = _waits(Client.get_group)
+    groups_page = _waits(Client.groups_page)
+    pause_group = _waits(Client.pause_group)
+    resume_group = _waits(Client.resume_group)
+    delete_group = _waits(Client.delete_group)
+    put_host = _waits(Client.put_host)
+    get_host = _waits(Client.get_host)
+    hosts_page = _waits(Client.hosts_page)
+    disable_host = _waits(Client.disable_host)
+    enable_host = _waits(Client.enable_host)
+    delete_host = _waits(Client.delete_host)
+    nodes = _waits(Client.nodes)
+    pause_node = _waits(Client.pause_node)
+    resume_node = _waits(Client.resume_node)
+    stats = _waits(Client.stats)
+    activity = _waits(Client.activity)
+    jobs = _iterates(Client.jobs)
+    groups = _iterates(Client.groups)
+    hosts = _iterates(Client.hosts)
+    export = _iterates(Client.export)

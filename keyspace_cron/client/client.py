@@ -1,0 +1,142 @@
+"""The client, and its operations on a whole namespace: apply, declare and export."""
+
+import logging
+from collections.abc import AsyncIterator
+
+from keyspace_cron.client.storing import Advance, Storing, raise_all
+from keyspace_cron.declare import export
+from keyspace_cron.model.bundle import Bundle, Progress
+from keyspace_cron.model.errors import StoreRefused
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.host import Host
+from keyspace_cron.model.views import Applied, Edit, Outcome, Source, StoredJob
+from keyspace_cron.store import reading, writing
+from keyspace_cron.store.writing import Entry
+
+log = logging.getLogger("keyspace_cron")
+
+
+class Client(Storing):
+    """Manages the jobs of one namespace, without running any.
+
+    async with Client("redis://localhost:6379/0", namespace="shop") as cron:
+        await cron.put(Job(id="digest", cron="0 9 * * MON", handler="send_digest"))
+    """
+
+    async def apply(
+        self, bundle: Bundle, *, dry_run: bool = False, prune: bool = False, advance: Advance | None = None
+    ) -> Applied:
+        """Store a job file or an export, after checking all of it.
+
+        `prune` removes the other jobs of the groups that it defines. A dry run only reports.
+        """
+        entries = await self.prepare(bundle, "file")
+        ids = {entry.id for entry in entries}
+        for group in bundle.groups:
+            await self._check_members(group, ids)
+        await self._refuse_declared(entries)
+
+        applied = Applied()
+        models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
+        for model in models:
+            outcome = await self._compare(model, applied) if dry_run else await self._configure(model)
+            (applied.groups if isinstance(model, Group) else applied.hosts).add(model.name, outcome)
+        if dry_run:
+            await self._compare_jobs(bundle, entries, applied, advance)
+        else:
+            for name, pause in bundle.group_pauses.items():
+                await writing.set_pause(self.store, "group", name, pause)
+            for entry, outcome in zip(entries, await self._write(entries, advance=advance), strict=True):
+                applied.jobs.add(entry.id, outcome)
+                if outcome != "created" and entry.progress and entry.progress.pause:
+                    await writing.set_pause(self.store, "job", entry.id, entry.progress.pause)
+        for group in bundle.groups if prune else ():
+            applied.jobs.removed += await self._prune(group.name, ids, dry_run=dry_run)
+        return applied
+
+    async def prepare(self, bundle: Bundle, source: Source) -> list[Entry]:
+        """Check a bundle's jobs against its groups and hosts and the stored ones. Writes nothing."""
+        now_ms = await self.store.now_ms()
+        jobs = {position: self._stamped(job.canonical, now_ms) for position, job in enumerate(bundle.jobs)}
+        groups = {group.name: group.canonical for group in bundle.groups}
+        rejected = await self._check_references(jobs, groups, {host.name for host in bundle.hosts})
+        raise_all(rejected, lambda position: f"jobs.{bundle.jobs[position].id}")
+        return [Entry.of(fields, source, bundle.progress.get(fields["id"])) for fields in jobs.values()]
+
+    async def declare(self, bundle: Bundle, entries: list[Entry], manifest: str) -> None:
+        """Store what a node was started with, except what a newer node declares too. For nodes only."""
+        models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
+        for model in models:
+            await self._configure(model, manifest=manifest)
+        # Redis may have lost a group that an operator made. That must not keep the other jobs out.
+        rejected = await self._check_references(dict(enumerate(job.canonical for job in bundle.jobs)))
+        await self._write(
+            [entry for at, entry in enumerate(entries) if at not in rejected], manifest=manifest
+        )
+        raise_all(rejected, lambda position: f"jobs.{entries[position].id}")
+
+    async def export(self, *, redact: bool) -> AsyncIterator[bytes]:
+        """The lines of an export: groups, hosts and jobs, with pauses and next fires but no history."""
+        yield export.header_line(redact)
+        count = 0
+        async for group in self.groups():
+            count += 1
+            yield export.group_line(group.group, group.pause, redact)
+        async for host in self.hosts():
+            count += 1
+            yield export.host_line(host.host)
+        async for stored in self.jobs(history=0):
+            if stored.definition is None:
+                log.warning("job %r is left out of the export: %s", stored.id, stored.problem)
+                continue
+            count += 1
+            yield export.job_line(stored.job, _progress(stored), redact)
+        yield export.end_line(count)
+
+    async def _compare(self, model: Group | Host, applied: Applied) -> Outcome:
+        after = model.to_dict()
+        try:
+            if isinstance(model, Group):
+                group = await self.get_group(model.name)
+                before = group.group.to_dict() if group else None
+            else:
+                host = await self.get_host(model.name)
+                before = host.host.to_dict() if host else None
+                if host and not host.host.enabled and "enabled" not in model.model_fields_set:
+                    after["enabled"] = False
+        except StoreRefused:
+            before = {}
+        if before is None or before == after:
+            return "created" if before is None else "unchanged"
+        applied.edits.append(Edit("group" if isinstance(model, Group) else "host", model.name, before, after))
+        return "changed"
+
+    async def _compare_jobs(
+        self, bundle: Bundle, entries: list[Entry], applied: Applied, advance: Advance | None
+    ) -> None:
+        jobs = iter(bundle.jobs)
+        for batch in writing.batches(entries):
+            stored = await reading.jobs_named(self.store, [entry.id for entry in batch], 0)
+            found = {one.stored.id: one for one in stored}
+            for entry, job in zip(batch, jobs, strict=False):
+                old = found.get(entry.id)
+                applied.jobs.add(
+                    entry.id, "created" if not old else "unchanged" if old.spec == entry.spec else "changed"
+                )
+                if old and old.spec != entry.spec:
+                    before = old.stored.job.to_dict() if old.stored.definition else {}
+                    applied.edits.append(Edit("job", entry.id, before, job.to_dict()))
+            if advance:
+                advance(len(batch))
+
+
+def _progress(stored: StoredJob) -> Progress:
+    unfinished = stored.next_fire is None and any(not run.triggered for run in stored.active)
+    return Progress(
+        next_fire=stored.next_fire or stored.dormant_fire,
+        last_fire=stored.last_fire,
+        runs=stored.run_count,
+        pause=stored.pause if stored.paused_by == "job" else None,
+        source=stored.source,
+        unfinished=stored.last_fire if unfinished else None,
+    )

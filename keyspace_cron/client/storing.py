@@ -1,0 +1,274 @@
+"""Storing and deleting jobs: one, many, or exactly those of a list."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from keyspace_cron.client.base import clean, missing
+from keyspace_cron.client.fleet import OUTCOMES, Fleet, fields_of, refusal
+from keyspace_cron.model.base import MAX_PROBLEMS, nearest, shown
+from keyspace_cron.model.definition import Fields, check_with_group
+from keyspace_cron.model.errors import InvalidInput, Modified, Problem
+from keyspace_cron.model.job import Job
+from keyspace_cron.model.kinds import write_instant
+from keyspace_cron.model.views import Changes, Outcome
+from keyspace_cron.store import reading, writing
+from keyspace_cron.store.writing import Entry, Kind, Mode
+from keyspace_cron.timing.durations import duration_ms
+from keyspace_cron.timing.instants import LAST_MS, from_ms
+
+JobLike = Job | Mapping[str, Any]
+Rejected = dict[int, InvalidInput]  # by position
+Advance = Callable[[int], object]  # told how many more jobs are done
+_MOVING_DELAY = "would move the job each time it is stored again; use at"
+
+
+def raise_all(rejected: Rejected, place: Callable[[int], str] = "[{}]".format) -> None:
+    problems = [
+        p for position in sorted(rejected)[:MAX_PROBLEMS] for p in rejected[position].within(place(position))
+    ]
+    if len(rejected) > MAX_PROBLEMS:
+        problems.append(Problem("", f"and {len(rejected) - MAX_PROBLEMS} more"))
+    if problems:
+        raise InvalidInput(problems)
+
+
+def _problem(place: str, message: str) -> InvalidInput:
+    return InvalidInput([Problem(place, message)])
+
+
+class Storing(Fleet):
+    async def put(self, job: JobLike, *, if_version: str | None = None, only_new: bool = False) -> Outcome:
+        """Store a job, and say whether that created it, changed it or left it as it was."""
+        fields = self._stamped(Job.parse(job).canonical, await self.store.now_ms())
+        if rejected := await self._check_references({0: fields}):
+            raise rejected[0]
+        mode: Mode = "create" if only_new else "write"
+        return (await self._write([Entry.of(fields, "client")], mode, version=if_version or ""))[0]
+
+    async def put_many(self, jobs: Iterable[JobLike]) -> list[Outcome]:
+        """Store jobs, after checking them all. Up to 500 jobs and 1 MiB are stored atomically."""
+        checked, rejected = await self._check(jobs, lambda job: Job.parse(job).canonical)
+        raise_all(rejected)
+        return await self._write([Entry.of(fields, "client") for fields in checked.values()])
+
+    async def put_for_hosts(self, job: JobLike, hosts: Iterable[str]) -> dict[str, Outcome]:
+        """Store a copy of a job for each host, as one `put_many`, and return the outcomes by id.
+
+        `{host}` in the id becomes the host's name; without it, `-<name>` is added.
+        """
+        fields = job.to_dict() if isinstance(job, Job) else dict(job)
+        stem = clean(fields.get("id") or fields.get("group") or fields.get("handler") or "job")
+        stem = stem if "{host}" in stem else stem + "-{host}"
+        names = list(dict.fromkeys(clean(name, "hosts") for name in hosts))
+        if not names:
+            raise _problem("hosts", "name at least one host")
+        copies = [Job.parse(fields | {"id": stem.replace("{host}", name), "host": name}) for name in names]
+        return dict(zip((copy.id for copy in copies), await self.put_many(copies), strict=True))
+
+    async def sync(
+        self, jobs: Iterable[JobLike], *, group: str, allow_empty: bool = False, skip_invalid: bool = False
+    ) -> Changes:
+        """Make a group's jobs equal to a list, removing last, and return the difference.
+
+        With `skip_invalid`, a bad item is reported in `rejected`, and a stored job of its id is kept.
+        """
+        group, jobs = clean(group, "group"), list(jobs)
+        if not await reading.definitions(self.store, "group", [group]):
+            raise await self._unknown("group", group)
+        if not jobs and not allow_empty:
+            raise InvalidInput(
+                f"an empty list would remove every job of {shown(group)}; pass allow_empty=True"
+            )
+
+        checked, rejected = await self._check(jobs, lambda job: _as_member(job, group))
+        changes, keep = Changes(), {fields["id"] for fields in checked.values()}
+        if not skip_invalid:
+            raise_all(rejected)
+        for position, error in rejected.items():
+            item = jobs[position]
+            name = item.id if isinstance(item, Job) else item.get("id") if isinstance(item, Mapping) else None
+            keep.add(str(name).strip())
+            changes.rejected += error.within(name if isinstance(name, str) else f"[{position}]")
+        entries = [Entry.of(fields, "file") for fields in checked.values()]
+        for entry, outcome in zip(entries, await self._write(entries), strict=True):
+            changes.add(entry.id, outcome)
+        if checked or not rejected:  # a list with nothing usable in it is no reason to remove anything
+            changes.removed = await self._prune(group, keep)
+        return changes
+
+    async def edit(self, id: str, changes: Mapping[str, Any], *, if_version: str | None = None) -> Outcome:
+        """Change some fields of a stored job. None unsets a field."""
+        while True:
+            stored = await self.get(id, history=0)
+            if stored is None:
+                raise missing("job", id)
+            job = stored.job.replace(**changes)
+            if job.id != stored.id:
+                raise _problem("id", "cannot be changed; store a new job and delete this one")
+            try:
+                return await self.put(job, if_version=if_version or stored.version)
+            except Modified:
+                if if_version:
+                    raise
+
+    async def delete(self, id: str, *, if_version: str | None = None) -> bool:
+        """Remove a job with its waiting runs and history, and say whether it existed."""
+        letter = await writing.delete(self.store, [clean(id)], version=if_version or "")
+        if letter.isupper():
+            raise refusal("job", id, letter)
+        return letter == "d"
+
+    async def delete_many(self, ids: Iterable[str]) -> list[str]:
+        """Remove jobs, and return the ids of those removed. Absent and declared ones are passed over."""
+        return await self._delete([clean(id) for id in ids])
+
+    async def _delete(self, ids: Sequence[str], within: str = "") -> list[str]:
+        removed = []
+        for first in range(0, len(ids), 250):
+            batch = ids[first : first + 250]
+            letters = await writing.delete(self.store, batch, within=within)
+            removed += [id for id, letter in zip(batch, letters, strict=True) if letter == "d"]
+        return removed
+
+    async def _prune(self, group: str, keep: Collection[str], *, dry_run: bool = False) -> list[str]:
+        listing = reading.names(self.store, f"index:group:{group}")
+        surplus = [id async for ids in listing for id in ids if id not in keep]
+        return surplus if dry_run else await self._delete(surplus, f"group:{group}")
+
+    @staticmethod
+    def _stamped(fields: Fields, now_ms: int) -> Fields:
+        """The fields with any `delay` turned into `at`."""
+        if "delay" not in fields:
+            return fields
+        stamped = dict(fields)
+        stamped["at"] = write_instant(from_ms(min(now_ms + duration_ms(stamped.pop("delay")), LAST_MS)))
+        return stamped
+
+    async def _check(
+        self, jobs: Iterable[JobLike], read: Callable[[JobLike], Fields]
+    ) -> tuple[dict[int, Fields], Rejected]:
+        checked: dict[int, Fields] = {}
+        rejected: Rejected = {}
+        positions: dict[str, int] = {}
+        now_ms = await self.store.now_ms()
+        for position, job in enumerate(jobs):
+            try:
+                fields = self._stamped(read(job), now_ms)
+                if (first := positions.setdefault(fields["id"], position)) != position:
+                    raise _problem("id", f"{shown(fields['id'])} is also the id of item {first}; keep one")
+                checked[position] = fields
+            except InvalidInput as error:
+                rejected[position] = error
+            if position % 500 == 499:
+                await asyncio.sleep(0)  # a node may share this loop
+        rejected |= await self._check_references(checked)
+        for position in rejected:
+            checked.pop(position, None)
+        return checked, rejected
+
+    async def _check_references(
+        self, jobs: Mapping[int, Fields], groups: Mapping[str, Fields] = {}, hosts: Collection[str] = ()
+    ) -> Rejected:
+        """Check jobs against the stored groups and hosts, and those given, which are about to be stored."""
+        members = {position: job for position, job in jobs.items() if "group" in job or "host" in job}
+        if not members:
+            return {}
+        group_names = {job["group"] for job in members.values() if "group" in job} - groups.keys()
+        host_names = {job["host"] for job in members.values() if "host" in job}.difference(hosts)
+        stored = await reading.definitions(self.store, "group", list(group_names))
+        groups = {name: fields_of("group", name, found) for name, found in stored.items()} | dict(groups)
+        absent: dict[Kind, set[str]] = {
+            "group": group_names - stored.keys(),
+            "host": host_names - (await reading.definitions(self.store, "host", list(host_names))).keys(),
+        }
+        rejected: Rejected = {}
+        passed = set()
+        for position, job in members.items():
+            shape = (
+                job.get("group"),
+                "handler" in job,
+                "webhook" in job,
+                "notify" in job,
+                "args" in job,
+                "host" in job,
+            )
+            try:
+                for kind, names in absent.items():
+                    if names and job.get(kind) in names:
+                        raise await self._unknown(kind, job[kind], suggest=len(rejected) < 5)
+                if "group" in job and shape not in passed:
+                    check_with_group(job, groups[job["group"]])
+                    passed.add(shape)
+            except InvalidInput as error:
+                rejected[position] = error
+        return rejected
+
+    async def _unknown(self, kind: Kind, name: str, *, suggest: bool = True) -> InvalidInput:
+        guess = nearest(name, await reading.names_page(self.store, f"{kind}s", "", 1000)) if suggest else None
+        fix = f"did you mean {shown(guess)}?" if guess else f"store the {kind} first"
+        return _problem(kind, f"there is no {kind} {shown(name)}; {fix}")
+
+    async def _write(
+        self,
+        entries: Sequence[Entry],
+        mode: Mode = "write",
+        *,
+        manifest: str = "",
+        version: str = "",
+        advance: Advance | None = None,
+    ) -> list[Outcome]:
+        await self.check_eviction()
+        if len(entries) == 1:
+            return _outcomes(entries, await writing.put(self.store, entries, mode, manifest, version))
+        batches = list(writing.batches(entries))
+        if len(batches) > 1 and mode == "write" and not manifest:
+            await self._refuse_declared(entries)
+
+        # Two at a time, so that Redis stores one batch while the next is prepared.
+        outcomes: list[Outcome] = []
+        sending: deque[tuple[list[Entry], asyncio.Task[str]]] = deque()
+        try:
+            for number, batch in enumerate(batches, 1):
+                sending.append((batch, asyncio.create_task(writing.put(self.store, batch, mode, manifest))))
+                while len(sending) > (number < len(batches)):
+                    sent, task = sending.popleft()
+                    outcomes += _outcomes(sent, await task)
+                    if advance:
+                        advance(len(sent))
+        finally:
+            await asyncio.gather(*(task for _, task in sending), return_exceptions=True)
+        return outcomes
+
+    async def _refuse_declared(self, entries: Sequence[Entry]) -> None:
+        """Find an edit of a declared job before the first batch is written, not half way."""
+        declared = {id async for ids in reading.names(self.store, "declared") for id in ids}
+        if declared:
+            await self._write([entry for entry in entries if entry.id in declared], "check")
+
+
+def _as_member(job: JobLike, group: str) -> Fields:
+    if isinstance(job, Mapping):
+        job = {"group": group, **job}
+    parsed = Job.parse(job)
+    if "id" not in parsed.model_fields_set:
+        raise _problem("id", "is required, so that the next sync can tell that it is the same job")
+    if parsed.delay is not None:
+        raise _problem("delay", _MOVING_DELAY)
+    if parsed.group not in (None, group):
+        raise _problem("group", f"is {shown(parsed.group)}, but {shown(group)} is being synced; leave it out")
+    return parsed.canonical if parsed.group else {**parsed.canonical, "group": group}
+
+
+def _outcomes(batch: Sequence[Entry], letters: str) -> list[Outcome]:
+    if letters.islower():
+        return [OUTCOMES[letter] for letter in letters]
+    entry, letter = next(
+        (entry, letter) for entry, letter in zip(batch, letters, strict=True) if letter.isupper()
+    )
+    if letter in "GH":
+        raise _problem(
+            "group" if letter == "G" else "host", f"was removed while {shown(entry.id)} was being stored"
+        )
+    raise refusal("job", entry.id, letter)
