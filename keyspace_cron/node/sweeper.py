@@ -1,0 +1,119 @@
+"""Decides when a node looks for due jobs.
+
+Redis finds expired keys by sampling, so left alone a timer's event can be minutes late. The sweeper knows
+the earliest fire, and touches its timer key at that instant, which makes Redis send the event at once.
+The event wakes the dispatcher. The sorted set is the truth, though, and an event only says "look now":
+when none comes, and anyway once a second, the sweeper wakes the dispatcher itself.
+"""
+
+import asyncio
+import time
+from typing import Literal
+
+from keyspace_cron.node.alarm import Alarm
+from keyspace_cron.store import channels
+from keyspace_cron.store.records import NEVER
+from keyspace_cron.store.store import Store
+
+Cause = Literal["event", "sweep"]
+Events = Literal["on", "off", "flooded", "disconnected"]
+
+SWEEP_S = 1.0
+DEAF_SWEEP_S = 0.1  # while news of earlier fires cannot reach this node
+EVENT_WITHIN_MS = 3
+UNANSWERED_NUDGES = 3
+# Timers have a grain of 1 ms, so the last stretch is spent yielding; but not so often that it costs much.
+YIELD_THROUGH_MS = 1.6
+YIELD_EVERY_S = 0.02
+
+
+class Sweeper:
+    def __init__(self, store: Store) -> None:
+        self.events: Events = "disconnected"
+        self.hears_news = False
+        self._store = store
+        self._alarm = Alarm(store.clock)
+        self._next_job = b""
+        self._woken = asyncio.Event()
+        self._cause: Cause = "sweep"
+        self._wakes = 0
+        self._unanswered = 0
+        self._nudged_in_vain = False
+        self._swept_s = self._yielded_s = -SWEEP_S
+
+    def wake(self, cause: Cause) -> None:
+        if cause == "event" or not self._woken.is_set():
+            self._cause = cause
+        self._wakes += 1
+        self._woken.set()
+
+    def heard_event(self) -> None:
+        self.events, self._unanswered = "on", 0
+        self.wake("event")
+
+    def expect(self, fire_ms: int, job_id: bytes, cause: Cause = "sweep") -> None:
+        """Learn of a fire, which matters only if it is the earliest."""
+        if fire_ms <= self._store.clock.now_ms():
+            self.wake(cause)
+        elif fire_ms < self._alarm.at_ms:
+            self._next_job = job_id
+            self._alarm.bring_forward(fire_ms)
+
+    async def woken(self) -> tuple[Cause, bool]:
+        """For the dispatcher: wait for a reason to claim. Also says if that counts as this second's sweep."""
+        while not self._woken.is_set():
+            await self._woken.wait()
+        self._woken.clear()
+        if self._alarm.left_ms() <= 0:
+            self._alarm.at_ms = NEVER  # the claim will bring the next one
+        now_s = time.monotonic()
+        if sweep := now_s - self._swept_s >= self._period_s() * 0.9:
+            self._swept_s = now_s
+        return self._cause, sweep
+
+    def claimed(self, found: bool) -> None:
+        """A nudge that brought no event, for a job that was really due, suggests that none are coming."""
+        if found and self._nudged_in_vain:
+            self._unanswered += 1
+            if self._unanswered >= UNANSWERED_NUDGES and self.events == "on":
+                self.events = "off"
+        self._nudged_in_vain = False
+
+    async def run_once(self) -> None:
+        left_ms, now_s = self._alarm.left_ms(), time.monotonic()
+        sweep_in_ms = (self._swept_s + self._period_s() - now_s) * 1000
+        if left_ms <= 0:
+            self._alarm.at_ms = NEVER
+            await self._fire()
+        elif left_ms > sweep_in_ms + 50:
+            if sweep_in_ms <= 0:
+                self.wake("sweep")
+            await self._alarm.nap(
+                sweep_in_ms if sweep_in_ms > 0 else min(left_ms / 2, self._period_s() * 1000)
+            )
+        elif now_s - self._yielded_s < YIELD_EVERY_S - left_ms / 1000:
+            await self._alarm.nap(left_ms)
+        elif left_ms > YIELD_THROUGH_MS + 1:
+            await self._alarm.nap(left_ms * 0.99 - YIELD_THROUGH_MS)  # the kernel lets long sleeps run over
+        else:
+            self._yielded_s = now_s
+            while 0 < self._alarm.left_ms() <= left_ms:
+                await asyncio.sleep(0)
+
+    def _period_s(self) -> float:
+        return SWEEP_S if self.hears_news else DEAF_SWEEP_S
+
+    async def _fire(self) -> None:
+        wakes = self._wakes
+        try:
+            if self.events == "on":
+                # Alive means that our idea of Redis's clock is a little ahead.
+                if await channels.nudge(self._store, self._next_job) and self._wakes == wakes:
+                    await asyncio.sleep(0.001)
+                    await channels.nudge(self._store, self._next_job)
+                if self._wakes == wakes:
+                    await self._alarm.nap(EVENT_WITHIN_MS)
+                self._nudged_in_vain = self._wakes == wakes
+        finally:
+            if self._wakes == wakes:
+                self.wake("sweep")

@@ -1,0 +1,84 @@
+"""Help for testing handlers and jobs."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from keyspace_cron.model.errors import Conflict
+from keyspace_cron.model.host import Host
+from keyspace_cron.model.run import ACTIVE, Run
+from keyspace_cron.node.scheduler import Scheduler
+from keyspace_cron.store.private import PrivateRedis
+from keyspace_cron.targets.context import CURRENT, RunContext
+from keyspace_cron.timing.instants import parse_instant, to_ms
+
+_PATIENCE_WITH_RETRIES = timedelta(seconds=3)
+
+
+@contextmanager
+def fake_run(
+    job_id: str = "test-job",
+    *,
+    id: str = "test-run",
+    scheduled_at: datetime | str | None = None,
+    attempt: int = 1,
+    host: Host | str | None = None,
+    group: str | None = None,
+    state: Any = None,
+) -> Iterator[RunContext]:
+    """Make `current_run()` work inside the block, so that a handler can be called directly. Needs no Redis."""
+    scheduled_ms = to_ms(parse_instant(scheduled_at or datetime.now(UTC), "UTC"))
+    host = Host(name=host) if isinstance(host, str) else host
+    run = RunContext(id, job_id, scheduled_ms, attempt, group=group, host=host, state=state)
+    token = CURRENT.set(run)
+    try:
+        yield run
+    finally:
+        CURRENT.reset(token)
+
+
+@contextmanager
+def temporary_redis() -> Iterator[str]:
+    """The URL of an empty Redis that lasts for the block. Needs `redis-server` or `valkey-server` on PATH."""
+    with tempfile.TemporaryDirectory(prefix="kcron-") as folder, PrivateRedis(Path(folder)) as server:
+        yield server.url
+
+
+async def run_now(node: Scheduler, job_id: str, *, timeout: float = 30) -> Run:
+    """Trigger a job, and return its run once that has ended.
+
+    Retries that come within three seconds are waited for. Otherwise the failed attempt is returned
+    and its retry is cancelled, so that a failing handler fails its test quickly.
+    """
+    client, seen = node.client, dict[str, Run]()
+    unwatch = node.watch(lambda runs: seen.update((run.id, run) for run in runs))
+    try:
+        run = await client.trigger(job_id)
+        if run.status == "skipped":
+            raise Conflict(f"job {job_id!r} was not run: {run.reason}")
+        async with asyncio.timeout(timeout):
+            while True:
+                stored = next((other for other in await client.runs(job_id) if other.id == run.id), None)
+                if stored and stored.status not in ACTIVE:
+                    return stored
+                if not stored and run.id in seen:  # the job keeps no history
+                    return seen[run.id]
+                run = stored or run
+                if (
+                    run.id in seen
+                    and run.retry_at
+                    and run.retry_at - await client.now() > _PATIENCE_WITH_RETRIES
+                ):
+                    await client.cancel_run(job_id, run_id=run.id)
+                    return seen[run.id]
+                await asyncio.sleep(0.005)
+    except TimeoutError:
+        raise TimeoutError(
+            f"after {timeout} s, the run of {job_id!r} is {run.status} {run.reason or ''}"
+        ) from None
+    finally:
+        unwatch()

@@ -1,0 +1,61 @@
+import logging
+from contextlib import AsyncExitStack
+from secrets import token_hex
+
+import pytest
+
+from keyspace_cron import Client, Scheduler
+from tests.support.clock import MovableClock
+from tests.support.receiver import Receiver
+from tests.support.servers import RedisServer
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    """Shared by the tests of one process. A test that disturbs or configures Redis starts its own."""
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{token_hex(4)}"
+
+
+@pytest.fixture
+async def client(redis_server, namespace):
+    async with Client(redis_server.url, namespace=namespace) as client:
+        yield client
+
+
+@pytest.fixture
+async def start_node(redis_server, namespace):
+    """`await start_node(*sources, **options)`; nodes stop when the test ends."""
+    async with AsyncExitStack() as stack:
+
+        async def start(*sources, url=None, **options):
+            options = {"namespace": namespace, "drain": 0} | options
+            node = Scheduler(url or redis_server.url, sources=sources, **options)
+            return await stack.enter_async_context(node)
+
+        yield start
+
+
+@pytest.fixture
+def clock(redis_server, namespace, monkeypatch):
+    return MovableClock(redis_server.admin, namespace, monkeypatch)
+
+
+@pytest.fixture
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture(autouse=True)
+def no_service_meets_a_bug(caplog):
+    """A node outlives its own bugs, so they would otherwise go unseen."""
+    yield
+    records = [record for when in ("setup", "call", "teardown") for record in caplog.get_records(when)]
+    bugs = [r for r in records if "met a bug" in r.getMessage() or "user_script" in r.getMessage()]
+    assert not bugs, "\n".join(map(logging.Formatter().format, bugs))
