@@ -1,0 +1,1 @@
+"""The pages that show operators what the jobs are doing."""
