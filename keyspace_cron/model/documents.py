@@ -1,0 +1,79 @@
+"""The one JSON form of everything that the client reports, with secrets masked.
+
+A stored job, group or host has its own fields at the top level, beside its state, so that what was read can
+be edited and stored again. Instants are ISO 8601 in UTC, and measured durations are numbers of seconds.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from keyspace_cron.model.base import Model
+from keyspace_cron.model.errors import Problem
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.host import Host
+from keyspace_cron.model.job import Job
+from keyspace_cron.model.kinds import write_instant
+from keyspace_cron.model.masking import masked
+from keyspace_cron.model.run import Run
+from keyspace_cron.model.views import Edit, StoredGroup, StoredHost, StoredJob
+
+
+def _keys(view: type, *left_out: str) -> dict[str, str]:
+    return {field.name: field.name for field in fields(view) if field.name not in left_out}
+
+
+# For each model, the keys that its document adds, and the attribute of the stored view behind each.
+# `history` is a setting of the job, so its rows go by another name.
+STATE_KEYS: dict[type[Model], dict[str, str]] = {
+    Job: _keys(StoredJob, "id", "definition", "history") | {"last_run": "last_run", "recent_runs": "history"},
+    Group: _keys(StoredGroup, "group"),
+    Host: _keys(StoredHost, "host"),
+}
+
+
+def document(view: Any) -> dict[str, Any]:
+    """A view, run, model or other dataclass as plain JSON types."""
+    match view:
+        case StoredJob():
+            own = document(view.definition) if view.definition else {}
+            return {"id": view.id} | own | _state(view, Job)
+        case StoredGroup():
+            return document(view.group) | _state(view, Group)
+        case StoredHost():
+            return document(view.host) | {"enabled": view.host.enabled} | _state(view, Host)
+        case Model():
+            return masked(view.to_dict())
+        case Problem():
+            return view._asdict()
+    plain = {field.name: _plain(getattr(view, field.name)) for field in fields(view)}
+    if isinstance(view, Run):
+        plain["duration"] = _plain(view.duration)
+    elif isinstance(view, Edit):
+        plain |= {"before": masked(view.before), "after": masked(view.after)}
+    return plain
+
+
+def own_fields(model: type[Model], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A document without the keys that only report state: what can be stored again."""
+    state = STATE_KEYS[model]
+    return {name: value for name, value in given.items() if name not in state}
+
+
+def _state(view: object, model: type[Model]) -> dict[str, Any]:
+    return {key: _plain(getattr(view, attribute)) for key, attribute in STATE_KEYS[model].items()}
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, datetime):
+        return write_instant(value.astimezone(UTC))
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    return document(value)
