@@ -30,7 +30,7 @@ def fake_run(
     group: str | None = None,
     state: Any = None,
 ) -> Iterator[RunContext]:
-    """Make `current_run()` work inside the block, so that a handler can be called directly. Needs no Redis."""
+    """Make `current_run()` work in the block, so that a handler can be called directly. Needs no Redis."""
     scheduled_ms = to_ms(parse_instant(scheduled_at or datetime.now(UTC), "UTC"))
     host = Host(name=host) if isinstance(host, str) else host
     run = RunContext(id, job_id, scheduled_ms, attempt, group=group, host=host, state=state)
