@@ -4,7 +4,6 @@ A stored job, group or host has its own fields at the top level, beside its stat
 be edited and stored again. Instants are ISO 8601 in UTC, and measured durations are numbers of seconds.
 """
 
-from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -55,9 +54,11 @@ def document(view: Any) -> dict[str, Any]:
     return plain
 
 
-def own_fields(model: type[Model], given: Mapping[str, Any]) -> dict[str, Any]:
+def own_fields(model: type[Model], given: dict[str, Any]) -> dict[str, Any]:
     """A document without the keys that only report state: what can be stored again."""
     state = STATE_KEYS[model]
+    if state.keys().isdisjoint(given):
+        return given
     return {name: value for name, value in given.items() if name not in state}
 
 

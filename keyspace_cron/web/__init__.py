@@ -1,1 +1,17 @@
-"""The HTTP API and the dashboard: thin faces over the client."""
+"""The HTTP API, the dashboard and the metrics. Names load on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+_HOMES = {"create_app": "app", "NodeCollector": "metrics"}
+
+if TYPE_CHECKING:
+    from keyspace_cron.web.app import create_app as create_app
+    from keyspace_cron.web.metrics import NodeCollector as NodeCollector
+else:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

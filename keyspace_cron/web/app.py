@@ -6,6 +6,9 @@ from aiohttp import web
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.web.access import CLIENT, NODE, TOKENS, Tokens
+from keyspace_cron.web.api.routes import ROUTES
+from keyspace_cron.web.api.routing import add_routes
+from keyspace_cron.web.dashboard.routes import add_dashboard
 
 if TYPE_CHECKING:
     from keyspace_cron.node.scheduler import Scheduler
@@ -20,4 +23,6 @@ def create_app(
     """
     app = web.Application()
     app[CLIENT], app[NODE], app[TOKENS] = client, node, Tokens(token, read_token)
+    add_routes(app, ROUTES)
+    add_dashboard(app)
     return app

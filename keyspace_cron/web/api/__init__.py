@@ -1,0 +1,1 @@
+"""The JSON API: a table of routes over the client, and the OpenAPI document made from it."""

@@ -1,0 +1,116 @@
+"""Prometheus metrics, read from a node's tally when they are scraped."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from keyspace_cron.client.client import Client
+from keyspace_cron.model.errors import StoreError
+from keyspace_cron.node.tally import Histogram
+from keyspace_cron.store.totals import ENDINGS, WAKES
+from keyspace_cron.web.access import NODE
+from keyspace_cron.web.api.routing import Call
+from keyspace_cron.web.health import PATIENCE_S
+
+if TYPE_CHECKING:
+    from keyspace_cron.node.scheduler import Scheduler
+
+LABEL = "cron_namespace"  # Kubernetes has taken `namespace`
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class _Families:
+    """Makes the metrics of one namespace."""
+
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+
+    def gauge(self, name: str, meaning: str, value: float) -> Metric:
+        family = GaugeMetricFamily(f"kcron_{name}", meaning, labels=[LABEL])
+        family.add_metric([self._namespace], value)
+        return family
+
+    def counter(self, name: str, meaning: str, counts: Mapping[str, int], by: str = "") -> Metric:
+        family = CounterMetricFamily(f"kcron_{name}", meaning, labels=[LABEL, by] if by else [LABEL])
+        for value, count in counts.items():
+            family.add_metric([self._namespace, value] if by else [self._namespace], count)
+        return family
+
+    def histogram(self, name: str, meaning: str, histogram: Histogram) -> Metric:
+        bounds = [floatToGoString(bound_ms / 1000) for bound_ms in histogram.bounds_ms]  # type: ignore[no-untyped-call]
+        buckets = list(zip([*bounds, "+Inf"], accumulate(histogram.counts), strict=True))
+        family = HistogramMetricFamily(f"kcron_{name}", meaning, labels=[LABEL])
+        family.add_metric([self._namespace], buckets, histogram.sum_ms / 1000)
+        return family
+
+    def ready(self, is_ready: bool) -> Metric:
+        return self.gauge("ready", "1 while /readyz succeeds.", is_ready)
+
+    def totals(self, jobs: int, failing: int, live_nodes: int, oldest_wait_s: float) -> Iterator[Metric]:
+        yield self.gauge("jobs", "Jobs in the namespace.", jobs)
+        yield self.gauge("failing_jobs", "Jobs in the namespace that are failing.", failing)
+        yield self.gauge("live_nodes", "Nodes of the namespace that hold a lease.", live_nodes)
+        yield self.gauge("oldest_wait_seconds", "The age of the oldest waiting run.", oldest_wait_s)
+
+
+class NodeCollector(Collector):
+    """A node's metrics, for any registry. It never asks Redis, and any thread may scrape it.
+
+    prometheus_client.REGISTRY.register(NodeCollector(node))
+    """
+
+    def __init__(self, node: "Scheduler") -> None:
+        self._node = node
+
+    def collect(self) -> Iterator[Metric]:
+        tally, make, is_ready = self._node.tally, _Families(self._node.client.namespace), self._node.ready
+        runs = {status: tally.counted[status] for status in ENDINGS}
+        wakes = {cause: tally.counted[f"woken_by_{cause}"] for cause in WAKES}
+        yield make.ready(is_ready)
+        yield make.counter("runs", "Runs that ended, and fires that did not run.", runs, by="status")
+        yield make.counter(
+            "retries", "Attempts that failed and will be retried.", {"": tally.counted["retries"]}
+        )
+        yield make.counter("wakeups", "Runs by what woke the node.", wakes, by="cause")
+        yield make.histogram("lateness_seconds", "From a fire to its first attempt.", tally.lateness)
+        yield make.histogram("duration_seconds", "How long attempts took.", tally.duration)
+        yield make.gauge("loop_lag_seconds", "How far behind the event loop is.", tally.loop_lag_ms / 1000)
+        # A node that is cut off knows only old totals, and no figure is better than a wrong one.
+        if is_ready and (beat := tally.beat):
+            yield from make.totals(beat.jobs, beat.failing, beat.live_nodes, beat.oldest_wait_ms / 1000)
+
+
+class _Collected(Collector):
+    def __init__(self, metrics: Iterable[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        return self._metrics
+
+
+async def _without_node(client: Client) -> list[Metric]:
+    make = _Families(client.namespace)
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            stats = await client.stats()
+    except (StoreError, TimeoutError):
+        return [make.ready(False)]
+    live_nodes = sum(node.live for node in stats.nodes)
+    return [
+        make.ready(True),
+        *make.totals(stats.jobs, stats.failing, live_nodes, stats.oldest_wait.total_seconds()),
+    ]
+
+
+async def expose(call: Call) -> web.Response:
+    node = call.request.app[NODE]
+    registry = CollectorRegistry()
+    registry.register(NodeCollector(node) if node else _Collected(await _without_node(call.client)))
+    return web.Response(body=generate_latest(registry), headers={"Content-Type": _CONTENT_TYPE})
