@@ -1,0 +1,171 @@
+"""What `run` and `serve` print: a line for each attempt, and one for each message that is logged."""
+
+import logging
+import os
+import select
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from queue import SimpleQueue
+from typing import get_args
+
+import orjson
+
+from keyspace_cron.cli.terminal import COLOURS, paint, safe
+from keyspace_cron.cli.words import length
+from keyspace_cron.model.run import Run, Status
+
+MAX_BACKLOG_BYTES = 32 * 1024 * 1024
+_STALLED_S = 2
+_PIECE_BYTES = 64 * 1024
+_LATE = timedelta(seconds=1)
+_JSON_LINE = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
+
+
+class _Outlet:
+    """Writes from a thread, so that a reader who is slow or gone never holds up a fire."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._queue: SimpleQueue[bytes | None] = SimpleQueue()
+        self._queued_bytes = self._written_bytes = 0
+        self._thread = threading.Thread(target=self._drain, name="keyspace-cron output", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_full(self) -> bool:
+        return self._queued_bytes - self._written_bytes > MAX_BACKLOG_BYTES
+
+    def write(self, lines: bytes) -> None:
+        self._queued_bytes += len(lines)
+        self._queue.put(lines)
+
+    def close(self) -> None:
+        """Wait for the backlog, for as long as the reader keeps taking it."""
+        self._queue.put(None)
+        written_bytes = -1
+        while self._thread.is_alive() and written_bytes != self._written_bytes:
+            written_bytes = self._written_bytes
+            self._thread.join(_STALLED_S)
+
+    def _drain(self) -> None:
+        while (lines := self._queue.get()) is not None:
+            while lines:
+                try:
+                    count = os.write(self._descriptor, lines[:_PIECE_BYTES])
+                except BlockingIOError:  # another process made the shared pipe non-blocking
+                    select.select([], [self._descriptor], [])
+                    continue
+                except BrokenPipeError:  # from now on, a handler's print must not fail either
+                    with open(os.devnull, "wb") as nowhere:
+                        os.dup2(nowhere.fileno(), self._descriptor)
+                    continue
+                except OSError:  # a full disk may have room again later
+                    count = len(lines)
+                self._written_bytes += count
+                lines = lines[count:]
+
+
+class Journal(logging.Handler):
+    def __init__(self, descriptor: int, as_json: bool) -> None:
+        super().__init__()
+        self._outlet = _Outlet(descriptor)
+        self._as_json = as_json
+        self._dropped = 0
+        self._labels = {
+            word: paint(f"{word:<9}", COLOURS.get(word, "dim"))
+            for word in (*get_args(Status), "debug", "info", "warning", "error")
+        }
+
+    def tell(self, message: str, level: str = "info", **fields: object) -> None:
+        """`fields` repeat, for JSON readers, what the message says."""
+        self._write(self._message(message, level, fields), 1)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = record.levelname.lower() if record.levelno < logging.ERROR else "error"
+        try:
+            self.tell(self.format(record), level, logger=record.name)
+        except Exception:
+            self.handleError(record)
+
+    def runs(self, batch: list[Run]) -> None:
+        self._write(self._runs_as_json(batch) if self._as_json else self._runs_as_text(batch), len(batch))
+
+    def finish(self) -> None:
+        self._outlet.close()
+
+    def _write(self, lines: bytes, count: int) -> None:
+        if self._outlet.is_full:
+            self._dropped += count
+            return
+        if self._dropped:
+            gap = f"{self._dropped:,} lines were dropped, because the output was not being read"
+            lines, self._dropped = self._message(gap, "warning", {}) + lines, 0
+        self._outlet.write(lines)
+
+    def _message(self, message: str, level: str, fields: dict[str, object]) -> bytes:
+        if self._as_json:
+            message = message.encode(errors="backslashreplace").decode()
+            line = {"time": datetime.now(UTC), "level": level, "event": "message", "message": message}
+            return orjson.dumps(line | fields, option=_JSON_LINE)
+        return f"{_stamp()} {self._labels.get(level, level)} {_indented(message)}\n".encode()
+
+    def _runs_as_json(self, batch: list[Run]) -> bytes:
+        now = datetime.now(UTC)
+        good, bad = (
+            orjson.dumps({"time": now, "level": level, "event": "run"}, option=orjson.OPT_UTC_Z)[:-1] + b","
+            for level in ("info", "warning")
+        )
+        return b"".join(
+            (good if run.status == "succeeded" else bad) + orjson.dumps(run, None, _JSON_LINE)[1:]
+            for run in batch
+        )
+
+    def _runs_as_text(self, batch: list[Run]) -> bytes:
+        stamp, labels, lines = _stamp(), self._labels, []
+        for run in batch:
+            started, finished = run.started_at or run.scheduled_at, run.finished_at
+            line = f"{stamp} {labels[run.status]} {safe(run.job_id)}"
+            if finished:
+                line += f" in {length(finished - started)}"
+            if run.attempt > 1:
+                line += f", attempt {run.attempt}"
+            elif started - run.scheduled_at >= _LATE:
+                line += f", {length(started - run.scheduled_at)} late"
+            if run.reason:
+                line += f" ({run.reason})"
+            if run.retry_at:
+                line += f", retry in {length(run.retry_at - (finished or started))}"
+            if run.error:
+                line += f": {_indented(run.error)}"
+            lines.append(line)
+        return ("\n".join(lines) + "\n").encode()
+
+
+def _stamp() -> str:
+    return time.strftime("%H:%M:%S")
+
+
+def _indented(text: str) -> str:
+    """Further lines are indented, so that none can pass for a line of ours."""
+    return "\n    ".join(map(safe, text.rstrip().split("\n")))
+
+
+@contextmanager
+def open_journal(as_json: bool) -> Iterator[Journal]:
+    """Take over stdout and logging."""
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    journal = Journal(os.dup(1) if as_json else 1, as_json)
+    if as_json:
+        os.dup2(2, 1)  # what handlers and their children print is not JSON, so it goes to stderr
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[journal])
+    logging.captureWarnings(True)
+    logging.getLogger("keyspace_cron.runs").setLevel(logging.ERROR)  # `Journal.runs` has each failure
+    logging.getLogger("aiohttp.access").setLevel(logging.WARNING)  # a login link holds a token
+    try:
+        yield journal
+    finally:
+        journal.finish()
