@@ -54,7 +54,8 @@ def clean(name: object, place: str = "id") -> str:
     """A name to look something up by, spelt as it would have been stored."""
     if not isinstance(name, str):
         raise InvalidInput([Problem(place, f"must be text, not {shown(name)}")])
-    return name.strip().encode(errors="replace").decode()
+    # Names are stored without the spaces around them, but ids are stored exactly.
+    return (name if place in ("id", "cursor") else name.strip()).encode(errors="replace").decode()
 
 
 def missing(kind: str, name: str) -> NotFound:

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from keyspace_cron.client.storing import Advance, Storing, raise_all
 from keyspace_cron.declare import export
 from keyspace_cron.model.bundle import Bundle, Progress
+from keyspace_cron.model.definition import Fields
 from keyspace_cron.model.errors import StoreRefused
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
-from keyspace_cron.model.views import Applied, Edit, Outcome, Source, StoredJob
+from keyspace_cron.model.views import Applied, Edit, Outcome, StoredJob
 from keyspace_cron.store import reading, writing
-from keyspace_cron.store.writing import Entry
 
 log = logging.getLogger("keyspace_cron")
 
@@ -30,11 +30,11 @@ class Client(Storing):
 
         `prune` removes the other jobs of the groups that it defines. A dry run only reports.
         """
-        entries = await self.prepare(bundle, "file")
-        ids = {entry.id for entry in entries}
+        jobs = await self.check(bundle)
+        ids = {fields["id"] for fields in jobs}
         for group in bundle.groups:
             await self._check_members(group, ids)
-        await self._refuse_declared(entries)
+        await self._refuse_declared(jobs)
 
         applied = Applied()
         models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
@@ -42,38 +42,42 @@ class Client(Storing):
             outcome = await self._compare(model, applied) if dry_run else await self._configure(model)
             (applied.groups if isinstance(model, Group) else applied.hosts).add(model.name, outcome)
         if dry_run:
-            await self._compare_jobs(bundle, entries, applied, advance)
+            await self._compare_jobs(jobs, applied, advance)
         else:
             for name, pause in bundle.group_pauses.items():
                 await writing.set_pause(self.store, "group", name, pause)
-            for entry, outcome in zip(entries, await self._write(entries, advance=advance), strict=True):
-                applied.jobs.add(entry.id, outcome)
-                if outcome != "created" and entry.progress and entry.progress.pause:
-                    await writing.set_pause(self.store, "job", entry.id, entry.progress.pause)
+            outcomes = await self._write(jobs, "file", progress=bundle.progress, advance=advance)
+            for fields, outcome in zip(jobs, outcomes, strict=True):
+                applied.jobs.add(fields["id"], outcome)
+                if (
+                    outcome != "created"
+                    and (progress := bundle.progress.get(fields["id"]))
+                    and progress.pause
+                ):
+                    await writing.set_pause(self.store, "job", fields["id"], progress.pause)
         for group in bundle.groups if prune else ():
             applied.jobs.removed += await self._prune(group.name, ids, dry_run=dry_run)
         return applied
 
-    async def prepare(self, bundle: Bundle, source: Source) -> list[Entry]:
+    async def check(self, bundle: Bundle) -> list[Fields]:
         """Check a bundle's jobs against its groups and hosts and the stored ones. Writes nothing."""
         now_ms = await self.store.now_ms()
         jobs = {position: self._stamped(job.canonical, now_ms) for position, job in enumerate(bundle.jobs)}
         groups = {group.name: group.canonical for group in bundle.groups}
         rejected = await self._check_references(jobs, groups, {host.name for host in bundle.hosts})
         raise_all(rejected, lambda position: f"jobs.{bundle.jobs[position].id}")
-        return [Entry.of(fields, source, bundle.progress.get(fields["id"])) for fields in jobs.values()]
+        return list(jobs.values())
 
-    async def declare(self, bundle: Bundle, entries: list[Entry], manifest: str) -> None:
+    async def declare(self, bundle: Bundle, manifest: str) -> None:
         """Store what a node was started with, except what a newer node declares too. For nodes only."""
         models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
         for model in models:
             await self._configure(model, manifest=manifest)
         # Redis may have lost a group that an operator made. That must not keep the other jobs out.
-        rejected = await self._check_references(dict(enumerate(job.canonical for job in bundle.jobs)))
-        await self._write(
-            [entry for at, entry in enumerate(entries) if at not in rejected], manifest=manifest
-        )
-        raise_all(rejected, lambda position: f"jobs.{entries[position].id}")
+        jobs = dict(enumerate(job.canonical for job in bundle.jobs))
+        rejected = await self._check_references(jobs)
+        await self._write([jobs[at] for at in jobs if at not in rejected], "declared", manifest=manifest)
+        raise_all(rejected, lambda position: f"jobs.{bundle.jobs[position].id}")
 
     async def export(self, *, redact: bool) -> AsyncIterator[bytes]:
         """The lines of an export: groups, hosts and jobs, with pauses and next fires but no history."""
@@ -111,23 +115,18 @@ class Client(Storing):
         applied.edits.append(Edit("group" if isinstance(model, Group) else "host", model.name, before, after))
         return "changed"
 
-    async def _compare_jobs(
-        self, bundle: Bundle, entries: list[Entry], applied: Applied, advance: Advance | None
-    ) -> None:
-        jobs = iter(bundle.jobs)
-        for batch in writing.batches(entries):
-            stored = await reading.jobs_named(self.store, [entry.id for entry in batch], 0)
-            found = {one.stored.id: one for one in stored}
-            for entry, job in zip(batch, jobs, strict=False):
-                old = found.get(entry.id)
-                applied.jobs.add(
-                    entry.id, "created" if not old else "unchanged" if old.spec == entry.spec else "changed"
-                )
-                if old and old.spec != entry.spec:
+    async def _compare_jobs(self, jobs: list[Fields], applied: Applied, advance: Advance | None) -> None:
+        remaining = iter(jobs)
+        for batch in writing.batches(self.store, jobs, "file"):
+            found = {one.stored.id: one for one in await reading.jobs_named(self.store, batch.ids, 0)}
+            for id, spec, fields in zip(batch.ids, batch.specs, remaining, strict=False):
+                old = found.get(id)
+                applied.jobs.add(id, "created" if not old else "unchanged" if old.spec == spec else "changed")
+                if old and old.spec != spec:
                     before = old.stored.job.to_dict() if old.stored.definition else {}
-                    applied.edits.append(Edit("job", entry.id, before, job.to_dict()))
+                    applied.edits.append(Edit("job", id, before, dict(fields)))
             if advance:
-                advance(len(batch))
+                advance(len(batch.ids))
 
 
 def _progress(stored: StoredJob) -> Progress:

@@ -49,7 +49,11 @@ class Queries(Connected):
         """Jobs in order of id. `q` is text in the id; `state` is a job's state, or "failing"."""
         within("limit", limit, 1, MAX_PAGE)
         within("history", history, 0, 100)
-        state, group, host = clean(state or "").lower(), clean(group or ""), clean(host or "")
+        state, group, host = (
+            clean(state or "", "state").lower(),
+            clean(group or "", "group"),
+            clean(host or "", "host"),
+        )
         if state and state not in STATE_FILTERS:
             raise InvalidInput([Problem("state", f"{shown(state)} is not one of {', '.join(STATE_FILTERS)}")])
         listing = "failing" if state == "failing" else "index"
@@ -61,7 +65,7 @@ class Queries(Connected):
         while page.next is not None and len(page.items) < limit:
             wanted = min(limit - len(page.items), 250)
             part = await reading.jobs_page(
-                self.store, listing, page.next, wanted, state, clean(q or ""), history
+                self.store, listing, page.next, wanted, state, clean(q or "", "q"), history
             )
             page.items += [
                 found.stored
@@ -99,7 +103,9 @@ class Queries(Connected):
 
     async def active_runs(self, *, node: str | None = None, limit: int = 100) -> list[Run]:
         """Runs under way, then a sample of those waiting; or only those on one node."""
-        active, _ = await reading.runs(self.store, within("limit", limit, 1, MAX_PAGE), clean(node or ""))
+        active, _ = await reading.runs(
+            self.store, within("limit", limit, 1, MAX_PAGE), clean(node or "", "node")
+        )
         return sorted(active, key=lambda run: (run.status == "waiting", run.scheduled_at))
 
     async def recent_failures(self, *, limit: int = 100) -> list[Run]:

@@ -1,20 +1,20 @@
 """Storing and deleting jobs: one, many, or exactly those of a list."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from keyspace_cron.client.base import clean, missing
 from keyspace_cron.client.fleet import OUTCOMES, Fleet, fields_of, refusal
 from keyspace_cron.model.base import MAX_PROBLEMS, nearest, shown
+from keyspace_cron.model.bundle import Progress
 from keyspace_cron.model.definition import Fields, check_with_group
 from keyspace_cron.model.errors import InvalidInput, Modified, Problem
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.kinds import write_instant
-from keyspace_cron.model.views import Changes, Outcome
+from keyspace_cron.model.views import Changes, Outcome, Source
 from keyspace_cron.store import reading, writing
-from keyspace_cron.store.writing import Entry, Kind, Mode
+from keyspace_cron.store.writing import Batch, Kind, Mode
 from keyspace_cron.timing.durations import duration_ms
 from keyspace_cron.timing.instants import LAST_MS, from_ms
 
@@ -45,13 +45,13 @@ class Storing(Fleet):
         if rejected := await self._check_references({0: fields}):
             raise rejected[0]
         mode: Mode = "create" if only_new else "write"
-        return (await self._write([Entry.of(fields, "client")], mode, version=if_version or ""))[0]
+        return (await self._write([fields], "client", mode, version=if_version or ""))[0]
 
     async def put_many(self, jobs: Iterable[JobLike]) -> list[Outcome]:
         """Store jobs, after checking them all. Up to 500 jobs and 1 MiB are stored atomically."""
         checked, rejected = await self._check(jobs, lambda job: Job.parse(job).canonical)
         raise_all(rejected)
-        return await self._write([Entry.of(fields, "client") for fields in checked.values()])
+        return await self._write(checked.values(), "client")
 
     async def put_for_hosts(self, job: JobLike, hosts: Iterable[str]) -> dict[str, Outcome]:
         """Store a copy of a job for each host, as one `put_many`, and return the outcomes by id.
@@ -89,11 +89,12 @@ class Storing(Fleet):
         for position, error in rejected.items():
             item = jobs[position]
             name = item.id if isinstance(item, Job) else item.get("id") if isinstance(item, Mapping) else None
-            keep.add(str(name).strip())
+            keep.add(str(name))
             changes.rejected += error.within(name if isinstance(name, str) else f"[{position}]")
-        entries = [Entry.of(fields, "file") for fields in checked.values()]
-        for entry, outcome in zip(entries, await self._write(entries), strict=True):
-            changes.add(entry.id, outcome)
+        for fields, outcome in zip(
+            checked.values(), await self._write(checked.values(), "file"), strict=True
+        ):
+            changes.add(fields["id"], outcome)
         if checked or not rejected:  # a list with nothing usable in it is no reason to remove anything
             changes.removed = await self._prune(group, keep)
         return changes
@@ -212,40 +213,47 @@ class Storing(Fleet):
 
     async def _write(
         self,
-        entries: Sequence[Entry],
+        jobs: Collection[Fields],
+        source: Source,
         mode: Mode = "write",
         *,
         manifest: str = "",
         version: str = "",
+        progress: Mapping[str, Progress] = {},
         advance: Advance | None = None,
     ) -> list[Outcome]:
         await self.check_eviction()
-        if len(entries) == 1:
-            return _outcomes(entries, await writing.put(self.store, entries, mode, manifest, version))
-        batches = list(writing.batches(entries))
-        if len(batches) > 1 and mode == "write" and not manifest:
-            await self._refuse_declared(entries)
-
-        # Two at a time, so that Redis stores one batch while the next is prepared.
+        await self.store.now_ms()
         outcomes: list[Outcome] = []
-        sending: deque[tuple[list[Entry], asyncio.Task[str]]] = deque()
+
+        async def send(batch: Batch) -> None:
+            outcomes.extend(_outcomes(batch, await writing.put(self.store, batch, mode, manifest, version)))
+            if advance:
+                advance(len(batch.ids))
+
+        # Redis stores one batch while the next is made.
+        sending: asyncio.Task[None] | None = None
         try:
-            for number, batch in enumerate(batches, 1):
-                sending.append((batch, asyncio.create_task(writing.put(self.store, batch, mode, manifest))))
-                while len(sending) > (number < len(batches)):
-                    sent, task = sending.popleft()
-                    outcomes += _outcomes(sent, await task)
-                    if advance:
-                        advance(len(sent))
+            for batch in writing.batches(self.store, jobs, source, progress):
+                if sending:
+                    await sending
+                elif len(batch.ids) == len(jobs):
+                    await send(batch)
+                    break
+                elif mode == "write" and not manifest:
+                    await self._refuse_declared(jobs)
+                sending = asyncio.create_task(send(batch))
+                await asyncio.sleep(0)
         finally:
-            await asyncio.gather(*(task for _, task in sending), return_exceptions=True)
+            if sending:
+                await sending
         return outcomes
 
-    async def _refuse_declared(self, entries: Sequence[Entry]) -> None:
+    async def _refuse_declared(self, jobs: Collection[Fields]) -> None:
         """Find an edit of a declared job before the first batch is written, not half way."""
         declared = {id async for ids in reading.names(self.store, "declared") for id in ids}
         if declared:
-            await self._write([entry for entry in entries if entry.id in declared], "check")
+            await self._write([fields for fields in jobs if fields["id"] in declared], "client", "check")
 
 
 def _as_member(job: JobLike, group: str) -> Fields:
@@ -261,14 +269,12 @@ def _as_member(job: JobLike, group: str) -> Fields:
     return parsed.canonical if parsed.group else {**parsed.canonical, "group": group}
 
 
-def _outcomes(batch: Sequence[Entry], letters: str) -> list[Outcome]:
+def _outcomes(batch: Batch, letters: str) -> list[Outcome]:
     if letters.islower():
         return [OUTCOMES[letter] for letter in letters]
-    entry, letter = next(
-        (entry, letter) for entry, letter in zip(batch, letters, strict=True) if letter.isupper()
-    )
+    id, letter = next(pair for pair in zip(batch.ids, letters, strict=True) if pair[1].isupper())
     if letter in "GH":
         raise _problem(
-            "group" if letter == "G" else "host", f"was removed while {shown(entry.id)} was being stored"
+            "group" if letter == "G" else "host", f"was removed while {shown(id)} was being stored"
         )
-    raise refusal("job", entry.id, letter)
+    raise refusal("job", id, letter)

@@ -67,7 +67,7 @@ class Attempt:
 
     def result(self, status: int) -> bytes:
         numbers = RESULT.numbers(status, self.number, int(self.started_ms), self.duration_ms, self.retry_ms)
-        return b"%b%b\0%b\0" % (numbers, self.run_id.encode(), self.error.encode())
+        return numbers + self.error.encode() + b"\0"
 
     def timeout_text(self) -> str:
         return f"timed out after {format_duration(timedelta(milliseconds=self.timeout_ms))}"

@@ -17,6 +17,7 @@ _MAX_DURATION_MS = 2**32 - 1
 class Executor:
     def __init__(self, caller: Caller, room: Room, recorder: Recorder, clock: Clock) -> None:
         self.running: dict[str, Attempt] = {}  # by run id
+        self.is_starting = False  # whether some attempts have yet to take their first step
         self._caller = caller
         self._room = room
         self._recorder = recorder
@@ -34,6 +35,7 @@ class Executor:
             else:
                 running[attempt.run_id] = attempt
                 attempt.task = create_task(self._run(attempt))
+        self.is_starting = True
         self._loop.call_soon(self._set_timers, attempts)  # after their first step: many need none
 
     def cancel(self, run_ids: Iterable[str]) -> None:
@@ -100,6 +102,7 @@ class Executor:
         self._recorder.add(attempt, attempt.status)
 
     def _set_timers(self, attempts: list[Attempt]) -> None:
+        self.is_starting = False
         now_ms = self._clock.precise_ms()
         for attempt in attempts:
             if attempt.task:

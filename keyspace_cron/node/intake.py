@@ -38,13 +38,15 @@ class Intake:
         self._starved: set[str] = set()  # targets whose runs wait only for room here
 
     def take_at(self, at_ms: int) -> None:
-        self._alarm.bring_forward(at_ms if self._sure_at == self._link.generation else 0)
+        self._alarm.bring_forward(at_ms if self._sure_at in (None, self._link.generation) else 0)
 
     async def commit(self, plans: list[Plan], others: list[bytes], edits: int, cause: str) -> None:
         """`others` are more plans and calls, for jobs that cannot run."""
         room, letters = self._room, ""
         async with self._turn:
             await self._make_sure()
+            if self._executor.is_starting:
+                await asyncio.sleep(0)  # quick runs then end, and give their room back
             packed: list[bytes] = []
             for plan in plans:
                 target = plan.terms.settings.target

@@ -48,7 +48,8 @@ class Recorder:
     async def run_once(self, session: Session) -> None:
         await self._has_work.wait()
         batch = self._unsent[:BATCH]
-        await session.finish([attempt.result(status) for attempt, status in batch])
+        run_ids = [attempt.run_id for attempt, _ in batch]
+        await session.finish(run_ids, [attempt.result(status) for attempt, status in batch])
         del self._unsent[: len(batch)]
         if not self._unsent:
             self.discard()

@@ -19,7 +19,6 @@ from keyspace_cron.node.service import RETRY_S, Trouble
 from keyspace_cron.node.tally import Tally
 from keyspace_cron.node.term import Parts, Term
 from keyspace_cron.store.failures import LeaseGone
-from keyspace_cron.store.writing import Entry
 from keyspace_cron.targets.addresses import AddressRules
 
 log = logging.getLogger("keyspace_cron")
@@ -68,7 +67,6 @@ class Scheduler:
         if state is not None and self.declarations.lifespan:
             raise InvalidInput("both `state` and a @lifespan say what handlers share; keep one")
         self._manifest = options.manifest_of(self.declarations.bundle)
-        self._entries: list[Entry] | None = None
         self._watchers: list[Watcher] = []
         self._trouble = Trouble()
         self._term: Term | None = None
@@ -142,14 +140,14 @@ class Scheduler:
         )
 
     async def _declare(self) -> None:
-        if self._manifest and self._entries is not None:
-            await self.client.declare(self.declarations.bundle, self._entries, self._manifest)
+        if self._manifest:
+            await self.client.declare(self.declarations.bundle, self._manifest)
 
     async def _begin(self, parts: Parts, *, after_outage: bool) -> Term:
         await self.client.ping()
         if not parts.epoch:
             await self.client.check_eviction()
-            self._entries = await self.client.prepare(self.declarations.bundle, "declared")
+            await self.client.check(self.declarations.bundle)
         term = Term(parts)
         try:
             epoch, known = await term.join(after_outage=after_outage), parts.epoch

@@ -32,7 +32,7 @@ class Link:
         self.generation = 0  # grows whenever the server may be another, or may have restarted
         self._timeout_s = timeout_s
         self._directory = None if url.kind == "standalone" else Directory(url, key)
-        self._address: Address | None = url.addresses[0] if url.addresses else None
+        self._address: Address | None = url.addresses[0] if url.addresses and not self._directory else None
         self._followed_s = -FOLLOW_S
         self._following = asyncio.Lock()
         self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
@@ -58,16 +58,16 @@ class Link:
     @asynccontextmanager
     async def dedicated(self) -> AsyncIterator[AbstractConnection]:
         """A connection of the caller's own, which is closed under it if the primary changes."""
-        await self.follow()
-        connection = self._new_connection()
+        await self._follow_if_due()
         try:
             async with asyncio.timeout(self._timeout_s):
-                await connection.connect()  # type: ignore[no-untyped-call]
-            yield connection
+                connection = await self._connect()
+            try:
+                yield connection
+            finally:
+                await self._discard(connection)
         except (RedisError, OSError) as error:
             raise explain(error, self.url) from None
-        finally:
-            await self._discard(connection)
 
     async def follow(self) -> None:
         """Ask where the primary is. One that was deposed may go on accepting writes, which are then lost."""
@@ -88,9 +88,13 @@ class Link:
             await self._directory.close()
 
     async def _exchange(self, packed: bytes) -> Any:
-        if self._directory and time.monotonic() - self._followed_s > 2 * FOLLOW_S:
-            await self._follow_if_possible()
-        connection = await self._connection()
+        if self._directory:
+            await self._follow_if_due()
+        try:
+            connection = await self._connection()
+        except (RedisError, OSError) as error:
+            await self._distrust()
+            raise explain(error, self.url) from None
         try:
             await connection.send_packed_command(packed, check_health=False)
             reply = await connection.read_response()
@@ -110,14 +114,14 @@ class Link:
         self._release(connection)
         return reply
 
-    async def _follow_if_possible(self) -> None:
-        """The sentinels being away is no reason to leave a primary that answers."""
-        if self._idle and self._following.locked():
+    async def _follow_if_due(self) -> None:
+        """The sentinels being away or slow is no reason to leave a primary that answers."""
+        if time.monotonic() - self._followed_s < 2 * FOLLOW_S or (self._address and self._following.locked()):
             return
         try:
             await self.follow()
         except StoreUnavailable:
-            if not self.generation:
+            if not self._address:
                 raise
             self._followed_s = time.monotonic()
 
@@ -132,12 +136,20 @@ class Link:
                 pass
             await self._discard(connection)
             self.generation += 1
-        return self._new_connection()
+        return await self._connect()
 
-    def _new_connection(self) -> AbstractConnection:
-        connection = new_connection(self.url, self._address)
-        self._open.add(connection)
-        return connection
+    async def _connect(self) -> AbstractConnection:
+        while True:
+            connection = new_connection(self.url, self._address)
+            self._open.add(connection)
+            try:
+                await connection.connect()  # type: ignore[no-untyped-call]
+            except BaseException:
+                await self._discard(connection)
+                raise
+            if connection in self._open:
+                return connection
+            await self._discard(connection)  # the primary changed meanwhile
 
     def _release(self, connection: AbstractConnection) -> None:
         if connection in self._open:
@@ -155,7 +167,7 @@ class Link:
 
     async def _distrust(self) -> None:
         """After a failure, start afresh: what broke one connection has likely broken the idle ones."""
-        self.generation += bool(self.generation or not self._directory)
+        self.generation += 1
         self._followed_s = -FOLLOW_S
         idle, self._idle = self._idle, []
         for connection, _ in idle:

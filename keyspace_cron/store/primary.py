@@ -4,6 +4,7 @@ A namespace is one Cluster slot, so every kind of deployment comes down to one a
 """
 
 import asyncio
+from inspect import signature
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, UnixDomainSocketConnection
@@ -16,11 +17,15 @@ from keyspace_cron.store.url import RedisUrl
 
 Address = tuple[str, int]
 _ASK_TIMEOUT_S = 2
+# CLIENT SETINFO costs a round trip, and fills the ACL log for a limited user. Its switch was renamed.
+_HAS_DRIVER_INFO = "driver_info" in signature(AbstractConnection.__init__).parameters
+_ANONYMOUS = {"driver_info": None} if _HAS_DRIVER_INFO else {"lib_name": None, "lib_version": None}
 
 
 def new_connection(url: RedisUrl, address: Address | None, *, sentinel: bool = False) -> AbstractConnection:
     """Not yet connected. Defaults differ between redis-py versions, and deadlines are the caller's."""
     options: dict[str, Any] = {
+        **_ANONYMOUS,
         "protocol": 2,
         "socket_timeout": None,
         "socket_connect_timeout": None,

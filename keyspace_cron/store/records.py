@@ -5,6 +5,7 @@ A record is little-endian numbers followed by texts, each ending in a NUL.
 """
 
 import struct
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 FORMAT = 1
@@ -15,17 +16,21 @@ OVERDUE_AFTER_MS = 5000
 
 class Layout:
     def __init__(self, numbers: str, texts: int = 0) -> None:
-        self._struct = struct.Struct("<" + numbers)
+        """`numbers` are codes of the `struct` module, or T for an instant in six bytes."""
+        self._struct = struct.Struct("<" + numbers.replace("T", "6s"))
         self.numbers = self._struct.pack
         self.unpack_numbers = self._struct.unpack_from
         self.size = self._struct.size
         self._texts = texts
-        in_lua = {"q": "i8", "I": "I4", "H": "I2", "B": "B", "d": "d"}
+        in_lua = {"q": "i8", "I": "I4", "H": "I2", "B": "B", "d": "d", "T": "I6"}
         self.lua = "<" + "".join(in_lua[code] for code in numbers) + "s" * texts
 
     def unpack(self, record: bytes) -> tuple[Any, ...]:
         texts = record[self.size :].decode(errors="replace").split("\0")[: self._texts]
-        return (*self.unpack_numbers(record), *texts)
+        numbers: Iterable[Any] = self.unpack_numbers(record)
+        if "s" in self._struct.format:
+            numbers = [int.from_bytes(one, "little") if type(one) is bytes else one for one in numbers]
+        return (*numbers, *texts)
 
 
 class JobState(NamedTuple):
@@ -103,7 +108,7 @@ class Row(NamedTuple):
     error: str
 
 
-ROW = Layout("BBIIqqI", 2)
+ROW = Layout("BBIITTI", 2)
 SUCCEEDED, FAILED, TIMED_OUT, CANCELLED, LOST, SKIPPED, MISSED, OVERDUE = range(1, 9)
 STATUS_NAMES = ("succeeded", "failed", "timed_out", "cancelled", "lost", "skipped", "missed", "overdue")
 REASON_LATE, REASON_OVERLAP, REASON_PAUSED, REASON_OPERATOR, REASON_SUPERSEDED = range(1, 6)
@@ -157,8 +162,8 @@ PLAN_ONE_OFF = 8
 PLAN_IN_TURN = 16
 PLAN_UNREADABLE = 32
 
-# status, attempt, started, duration, wait before a retry or NEVER; run id, error
-RESULT = Layout("BIqIq", 2)
+# status, attempt, started, duration, wait before a retry or NEVER; error
+RESULT = Layout("BIqIq", 1)
 
 
 def run_id(incarnation: int, fire_ms: int, serial: int = 0) -> str:

@@ -1,5 +1,6 @@
 """Assembles each script from the constants in records.py, the shared `lua/lib/` and its own file."""
 
+import re
 from functools import cache
 from hashlib import sha1
 from pathlib import Path
@@ -20,25 +21,23 @@ class Script(NamedTuple):
         return cls(source, sha1(source, usedforsecurity=False).hexdigest().encode())
 
 
-def _read(name: str) -> str:
-    return (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
-
-
 def _in_lua(value: object) -> str:
     if isinstance(value, tuple):
         return "{" + ", ".join(map(repr, value)) + "}"
     return repr(value.lua if isinstance(value, records.Layout) else value)
 
 
+_CONSTANTS = {name: _in_lua(value) for name, value in vars(records).items() if name.isupper()}
+
+
 @cache
-def _prelude() -> str:
-    constants = (
-        f"local {name} = {_in_lua(value)}\n" for name, value in vars(records).items() if name.isupper()
-    )
-    return "".join(constants) + "".join(_read(f"lib/{name}") for name in _LIBRARY)
+def _read(name: str) -> str:
+    """Constants are written in place, where they cost nothing each time that the script is called."""
+    source = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+    return re.sub(r"[A-Z]\w+", lambda word: _CONSTANTS.get(word[0], word[0]), source)
 
 
 @cache
 def script(name: str) -> Script:
-    source = f"{_prelude()}local function main()\n{_read(name)}end\n{_read('lib/reply')}".encode()
-    return Script.of(source)
+    library = "".join(_read(f"lib/{part}") for part in _LIBRARY)
+    return Script.of(f"{library}local function main()\n{_read(name)}end\n{_read('lib/reply')}".encode())

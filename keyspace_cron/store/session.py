@@ -89,8 +89,8 @@ class Session:
         )
         return reply[0], set(map(text, reply[1])), _given(reply[2])
 
-    async def finish(self, results: Sequence[bytes]) -> int:
-        return int(await self._store.run("finish", self.id, *results))
+    async def finish(self, run_ids: Sequence[str], results: Sequence[bytes]) -> None:
+        await self._store.run("finish", self.id, *run_ids, *results)
 
     async def resync(self, known: Mapping[str, int]) -> list[Given]:
         self._fence += 1

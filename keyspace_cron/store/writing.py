@@ -1,6 +1,7 @@
 """The scripts that manage jobs, groups, hosts and nodes. Their contracts are atop the files in `lua/`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -21,34 +22,42 @@ BATCH_JOBS = 500
 _SOURCE_FLAGS = {"client": 0, "file": records.JOB_KEPT, "declared": records.JOB_KEPT | records.JOB_DECLARED}
 
 
-class Entry(NamedTuple):
-    """A job that is ready to store."""
+@dataclass(slots=True)
+class Batch:
+    """As many jobs as one script stores."""
 
-    id: str
-    schedule: bytes
-    spec: bytes
-    flags: int
-    names: bytes
-    progress: Progress | None
+    ids: list[str] = field(default_factory=list)
+    arguments: list[Argument] = field(default_factory=list)  # for each job: id, spec, ENTRY record
 
-    @classmethod
-    def of(cls, fields: Fields, source: Source, progress: Progress | None = None) -> "Entry":
-        lines = spec_lines(fields)
-        flags = _SOURCE_FLAGS[progress.source if progress else source] | ("manual" in fields)
-        names = f"{fields.get('group', '')}\0{fields.get('host', '')}\0".encode()
-        return cls(fields["id"], lines[0], b"\n".join(lines), flags, names, progress)
+    @property
+    def specs(self) -> list[Argument]:
+        return self.arguments[1::3]
 
 
-def batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    batch: list[Entry] = []
-    size = 0
-    for entry in entries:
-        if len(batch) == BATCH_JOBS or size + len(entry.spec) > records.BATCH_BYTES:
+def batches(
+    store: Store, jobs: Iterable[Fields], source: Source, progress: Mapping[str, Progress] = {}
+) -> Iterator[Batch]:
+    """Each is made when it is asked for, so that its first fires are up to date."""
+    batch, size, now_ms = Batch(), 0, store.clock.now_ms()
+    source_flags = _SOURCE_FLAGS[source]
+    for fields in jobs:
+        job_id, lines = fields["id"], spec_lines(fields)
+        spec = b"\n".join(lines)
+        size += len(spec)
+        if size > records.BATCH_BYTES or len(batch.ids) == BATCH_JOBS:
             yield batch
-            batch, size = [], 0
-        batch.append(entry)
-        size += len(entry.spec)
-    if batch:
+            batch, size, now_ms = Batch(), len(spec), store.clock.now_ms()
+        schedule, manual = schedule_of(lines[0]), records.JOB_MANUAL * ("manual" in fields)
+        if progress and job_id in progress:
+            numbers = _resumed(progress[job_id], schedule.max_runs, manual)
+        else:
+            fire_ms = schedule.first(now_ms, schedule.shift_ms(job_id))
+            fire_ms = NEVER if fire_ms is None else fire_ms
+            numbers = ENTRY.numbers(fire_ms, -1, 0, 0, schedule.max_runs, source_flags | manual, 0)
+        names = f"{fields.get('group', '')}\0{fields.get('host', '')}\0".encode()
+        batch.ids.append(job_id)
+        batch.arguments += (job_id, spec, numbers + names)
+    if batch.ids:
         yield batch
 
 
@@ -65,27 +74,13 @@ def _resumed(progress: Progress, max_runs: int, flags: int) -> bytes:
         pause_until_ms(pause),
         max(progress.runs - bool(progress.unfinished), 0),
         max_runs,
-        flags,
+        flags | _SOURCE_FLAGS[progress.source],
         bool(pause and pause.hold),
     )
 
 
-async def put(
-    store: Store, batch: Sequence[Entry], mode: Mode = "write", manifest: str = "", version: str = ""
-) -> str:
-    now_ms = await store.now_ms()
-    arguments: list[Argument] = []
-    for job_id, line, spec, flags, names, progress in batch:
-        schedule = schedule_of(line)
-        if progress:
-            numbers = _resumed(progress, schedule.max_runs, flags)
-        else:
-            fire_ms = schedule.first(now_ms, schedule.shift_ms(job_id))
-            numbers = ENTRY.numbers(
-                NEVER if fire_ms is None else fire_ms, -1, 0, 0, schedule.max_runs, flags, 0
-            )
-        arguments += (job_id, spec, numbers + names)
-    return text(await store.run("put", mode, manifest, version, *arguments))
+async def put(store: Store, batch: Batch, mode: Mode, manifest: str, version: str) -> str:
+    return text(await store.run("put", mode, manifest, version, *batch.arguments))
 
 
 async def delete(store: Store, ids: Sequence[str], *, version: str = "", within: str = "") -> str:

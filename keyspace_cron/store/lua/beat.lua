@@ -15,7 +15,7 @@ write_gathered()
 
 local dead, live = {}, 0
 for _, other in ipairs(load_nodes()) do
-  if is_dead(other, node) then dead[#dead + 1] = other.session end
+  if is_dead(other, node.steady_ms) then dead[#dead + 1] = other.session end
   if is_live(other) then live = live + 1 end
 end
 

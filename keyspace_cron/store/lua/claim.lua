@@ -17,9 +17,9 @@ if not may_start(node) then return answer(has(node, NODE_PAUSED) and NEVER or no
 local due = members_until(key.due, now, limit)
 if not due[1] then return answer(head(key.due)) end
 write_even_if_full()
-load_jobs(due)
 
-local ids, states, definitions, described, size, seen = {}, {}, {}, {}, 0, 0
+local ids, states, hidden, hidden_until = {}, {}, {}, int(now + HIDE_MS)
+local definitions, described, size, seen, claimed = {}, {}, 0, 0, 0
 local function describe(name)
   if not described[name] then
     described[name] = call("HGET", key.definitions, name) or ""
@@ -29,28 +29,29 @@ local function describe(name)
   size = size + #described[name]
 end
 
-for index, id in ipairs(due) do
-  local job = jobs[id]
-  if not job then
+for index, record in ipairs(call_for("HMGET", key.state, due)) do
+  local id = due[index]
+  local readable, _, _, fire_ms, _, _, job_size, flags, group, host = pcall(unpack_record, JOB, record)
+  if not readable then
     disarm(id)
-    if unreadable[id] or call("HEXISTS", key.spec, id) == 1 then
+    if record or call("HEXISTS", key.spec, id) == 1 then
       hset(key.broken, id, "its state cannot be read; store the job again to repair it")
     end
-  elseif job.fire_ms > now then
-    rearm(job) -- the state has the last word
-  elseif has(job, JOB_DECLARED) and not is_declared("job:" .. id) then
-    retire(job)
+  elseif fire_ms > now then
+    rearm(load_job(id)) -- the state has the last word
+  elseif band(flags, JOB_DECLARED) ~= 0 and not is_declared("job:" .. id) then
+    retire(load_job(id))
   else
-    zadd(key.due, id, now + HIDE_MS)
-    ids[#ids + 1], states[#states + 1] = id, job.record
-    size = size + job.size
-    if job.group ~= "" then describe("group:" .. job.group) end
-    if job.host ~= "" then describe("host:" .. job.host) end
+    claimed, size = claimed + 1, size + job_size
+    ids[claimed], states[claimed], hidden[2 * claimed - 1], hidden[2 * claimed] = id, record, hidden_until, id
+    if group ~= "" then describe("group:" .. group) end
+    if host ~= "" then describe("host:" .. host) end
   end
   seen = index
   if size > BATCH_BYTES then break end
 end
 
 local following = call("ZRANGE", key.due, int(seen), int(seen), "WITHSCORES")
+call_for("ZADD", key.due, hidden)
 return answer(tonumber(following[2]) or NEVER, following[1] or "", tonumber(call("HGET", key.meta, "edits")) or 0,
   ids, states, call_for("HMGET", key.spec, ids), definitions)

@@ -91,7 +91,7 @@ local function commit(job, plan, call_text)
   end
   local run, next_ms = wants_run and create_run(job, plan, verdict, call_text), plan.next_ms
   if wants_run and verdict ~= "skip" then
-    created, job.fired = created + 1, math.min(job.fired + 1, 2 ^ 32 - 1)
+    created, job.fired = created + 1, job.fired + 1
     if plan.max_runs > 0 and job.fired >= plan.max_runs then next_ms = NEVER end
   end
   if has(plan, PLAN_IN_TURN) then set_flag(job, JOB_CATCHING_UP, next_ms <= now) end

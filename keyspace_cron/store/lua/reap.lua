@@ -3,7 +3,7 @@
 -- Returns how many runs were handed on, and whether to call again.
 local judge, node = load_node(ARGV[1]), load_node(ARGV[2])
 if not node then return { 0, 0 } end
-if ARGV[1] ~= ARGV[2] and not (judge and is_dead(node, judge)) then return { 0, 0 } end
+if ARGV[1] ~= ARGV[2] and not (judge and is_dead(node, judge.steady_ms)) then return { 0, 0 } end
 write_even_if_full()
 
 local ids = call("ZRANGE", key[node.place], 0, 249)

@@ -1,4 +1,5 @@
 -- The trace that every fire leaves: a row in the job's history, and the totals behind the charts.
+local status_names = STATUS_NAMES
 local minute -- what this script adds to the current minute: runs, failures, timed runs, lateness
 
 -- A damaged history must not stop the job or the rest of the batch, hence pcall.
@@ -11,7 +12,7 @@ end
 
 -- Fires that did not run. A streak with one reason is one row.
 local function record_passed(job_id, status, reason, fires, first_ms, last_ms, keep)
-  count(STATUS_NAMES[status], fires)
+  count(status_names[status], fires)
   local name = key["history:"] .. job_id
   local readable, newest_status, newest_reason, earlier, _, since_ms =
     pcall(unpack_record, ROW, redis.pcall("LINDEX", name, "0"))
@@ -21,29 +22,26 @@ local function record_passed(job_id, status, reason, fires, first_ms, last_ms, k
   if streak then call("LSET", name, "0", row) else push_row(job_id, row, keep) end
 end
 
-local function this_minute()
-  minute = minute or { runs = 0, failures = 0, timed = 0, late_ms = 0, latest_ms = 0 }
+local function new_minute()
+  minute = { runs = 0, failures = 0, timed = 0, late_ms = 0, latest_ms = 0 }
   return minute
 end
 
 local function record_lateness(late_ms)
-  local totals = this_minute()
+  local totals = minute or new_minute()
+  if late_ms < 0 then late_ms = 0 end
   totals.timed, totals.late_ms = totals.timed + 1, totals.late_ms + late_ms
   if late_ms > totals.latest_ms then totals.latest_ms = late_ms end
-end
-
-local function is_failure(status)
-  return status == FAILED or status == TIMED_OUT or status == LOST
 end
 
 local function record_run(run, status)
   local row = pack(ROW, status, 0, run.attempt, run.serial, run.fire_ms, run.started_ms,
     run.duration_ms, run.node, run.error)
   push_row(run.job_id, row, run.keep)
-  count(STATUS_NAMES[status], 1)
-  local totals = this_minute()
+  count(status_names[status], 1)
+  local totals = minute or new_minute()
   totals.runs = totals.runs + 1
-  if is_failure(status) then
+  if status == FAILED or status == TIMED_OUT or status == LOST then
     totals.failures = totals.failures + 1
     hset(key.last_failure, run.job_id, row)
     zadd(key.failed, run.job_id, now)

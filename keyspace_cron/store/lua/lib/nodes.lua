@@ -44,8 +44,8 @@ local function may_start(node)
 end
 
 -- Silence proves nothing while the judge could not reach Redis either, so it counts from `steady_ms`.
-local function is_dead(node, judge)
-  return has(node, NODE_DEAD) or math.max(node.beat_ms, judge.steady_ms) + node.lease_ms <= now
+local function is_dead(node, steady_ms)
+  return has(node, NODE_DEAD) or math.max(node.beat_ms, steady_ms) + node.lease_ms <= now
 end
 
 -- A manifest is the set of gate names that one version of a service declares. Newest first.
@@ -53,9 +53,10 @@ local manifests
 local function live_manifests()
   if not manifests then
     manifests = {}
-    local seen = { [""] = true }
-    for _, node in ipairs(load_nodes()) do
-      if is_live(node) and not seen[node.manifest] then
+    local nodes, seen, steady_ms = load_nodes(), { [""] = true }, 0
+    for _, node in ipairs(nodes) do steady_ms = math.max(steady_ms, node.steady_ms) end
+    for _, node in ipairs(nodes) do
+      if not is_dead(node, steady_ms) and not seen[node.manifest] then
         manifests[#manifests + 1], seen[node.manifest] = node.manifest, true
       end
     end

@@ -62,7 +62,7 @@ local function job_of(run)
 end
 
 local function is_running(run)
-  return has(run, RUN_RUNNING)
+  return band(run.flags, RUN_RUNNING) ~= 0
 end
 
 local function leave_place(run)
@@ -78,7 +78,7 @@ local function leave_place(run)
 end
 
 local function move(run, place)
-  leave_place(run)
+  if run.place ~= "" then leave_place(run) end
   run.place = place
   zadd(key[place], run.id, run.ready_ms)
 end
@@ -97,7 +97,8 @@ end
 
 local function start(run, node)
   move(run, node.place)
-  run.flags = band(run.flags, bit.bnot(RUN_RETRYING + RUN_OVERDUE)) + RUN_RUNNING
+  if run.attempt > 0 then set_flag(run, RUN_RETRYING + RUN_OVERDUE, false) end
+  run.flags = run.flags + RUN_RUNNING
   run.attempt, run.started_ms, run.duration_ms, run.node = run.attempt + 1, now, 0, node.name
   if run.group ~= "" then charge_group(run.group) end
   save_run(run)

@@ -32,9 +32,8 @@ local function write_each(gathered, add, remove)
         removed_length = removed_length + 1
         removed[removed_length] = field
       else
-        added[added_length + 1] = scored and int(value) or field
-        added[added_length + 2] = scored and field or value
-        added_length = added_length + 2
+        if scored then field, value = texts[value] or int(value), field end
+        added[added_length + 1], added[added_length + 2], added_length = field, value, added_length + 2
       end
     end
     send(add, name, added, added_length)
