@@ -1,0 +1,150 @@
+"""The faults, and the log of when and where each one struck."""
+
+import asyncio
+import signal
+from contextlib import asynccontextmanager, suppress
+
+import redis
+
+from keyspace_cron.model.errors import StoreError
+from keyspace_cron.store.scripts import script
+from tests.chaos.evidence import LEASE_MS, STALL_MS, Fault, now_ms
+from tests.chaos.fleet import NAMESPACE, PATIENCE_S
+from tests.support.waiting import eventually
+
+AT_ONCE = 2
+
+
+class Faults:
+    def __init__(self, random, server, seats, operator_proxy):
+        self.log = []
+        self._random = random
+        self._server = server
+        self._server_lock = asyncio.Lock()
+        self._seats = seats
+        self._operator_proxy = operator_proxy
+        self._deck = []
+
+    async def strike_until(self, end_ms):
+        """Faults are dealt from a shuffled deck, so that even a short run meets most kinds."""
+        longest_gap_s = min((end_ms - now_ms()) / 20_000, 10)
+
+        async def strike():
+            while now_ms() < end_ms:
+                if not self._deck:
+                    self._deck = [self.kill, self.restart, self.freeze, self.refuse, self.black_hole]
+                    self._deck += [self.deafen, self.cut, self.drop_replies, self.drop_replies]
+                    self._deck += [self.flush_scripts, self.delete_timers, self.restart_redis]
+                    self._random.shuffle(self._deck)
+                await self._deck.pop()()
+                await asyncio.sleep(min(self._random.uniform(0, longest_gap_s), (end_ms - now_ms()) / 1000))
+
+        await asyncio.gather(*(strike() for _ in range(AT_ONCE)))
+        await self.drop_replies()  # last, so that no node's death frees a run that it leaves stranded
+
+    async def note_stalls(self, client):
+        """Log when this process, with its proxies, or Redis was held up by something that is not ours."""
+        while True:
+            before_ms = now_ms()
+            await asyncio.sleep(0.1)
+            with suppress(StoreError):
+                await client.ping()
+            if now_ms() - before_ms > STALL_MS:
+                self.log.append(Fault("stall", None, before_ms, now_ms()))
+
+    async def kill(self):
+        async with self._seat() as seat:
+            await self._mid_burst()
+            async with self._logged("kill", seat.name):
+                seat.kill()
+            await seat.start()
+
+    async def restart(self):
+        async with self._seat() as seat:
+            async with self._logged("restart", seat.name):
+                await seat.stop()
+            await seat.start()
+
+    async def freeze(self):
+        async with self._on_node("freeze") as seat:
+            seat.process.send_signal(signal.SIGSTOP)
+            await self._a_while()
+            seat.process.send_signal(signal.SIGCONT)
+
+    async def refuse(self):
+        async with self._on_node("refuse") as seat:
+            seat.proxy.refuse()
+            await self._a_while()
+            seat.proxy.restore()
+
+    async def black_hole(self):
+        async with self._on_node("black hole") as seat:
+            seat.proxy.black_hole()
+            await self._a_while()
+            seat.proxy.restore()
+
+    async def deafen(self):
+        async with self._on_node("black hole for events") as seat:
+            seat.proxy.black_hole(subscribers_only=True)
+            await asyncio.sleep(1)
+            seat.proxy.restore()
+
+    async def cut(self):
+        async with self._on_node("cut") as seat:
+            seat.proxy.cut()
+
+    async def drop_replies(self):
+        async with self._on_node("dropped replies") as seat:
+            names = ["commit", self._random.choice(["claim", "take", "finish", "beat", "resync"])]
+            dropped = [seat.proxy.drop_next_reply(script(name).sha) for name in names]
+            self._operator_proxy.drop_next_reply(script(self._random.choice(["put", "delete", "pause"])).sha)
+            with suppress(AssertionError):  # a trap that has not sprung yet stays set
+                await eventually(dropped[0].is_set, 1)
+
+    async def flush_scripts(self):
+        async with self._server_lock, self._logged("script flush"):
+            await self._mid_burst()
+            self._server.admin.script_flush()
+
+    async def delete_timers(self):
+        async with self._server_lock, self._logged("timers deleted"):
+            if timers := self._server.admin.keys(f"kcron:{{{NAMESPACE}}}:timer:*"):
+                self._server.admin.delete(*timers)
+
+    async def restart_redis(self):
+        async with self._server_lock:
+            await self._mid_burst()
+            async with self._logged("redis restart"):
+                self._server.kill()
+                await self._a_while()
+                self._server.launch()
+                await eventually(self._server.admin.ping, PATIENCE_S, ignoring=redis.ConnectionError)
+
+    @asynccontextmanager
+    async def _seat(self):
+        seat = self._random.choice([seat for seat in self._seats if not seat.lock.locked()])
+        async with seat.lock:
+            seat.expect_alive()
+            yield seat
+
+    @asynccontextmanager
+    async def _on_node(self, kind):
+        async with self._seat() as seat:
+            await self._mid_burst()
+            async with self._logged(kind, seat.name):
+                yield seat
+
+    @asynccontextmanager
+    async def _logged(self, kind, node=None):
+        start_ms = now_ms()
+        yield
+        self.log.append(Fault(kind, node, start_ms, now_ms()))
+
+    async def _mid_burst(self):
+        """Most fires fall on a whole second, so just after one is when most can go wrong."""
+        await asyncio.sleep((-now_ms() % 1000 + self._random.uniform(0, 40)) / 1000)
+
+    async def _a_while(self):
+        """Clearly shorter than a lease, or else longer than one."""
+        leases = self._random.uniform(*self._random.choice([(0.05, 0.25), (1.1, 1.6), (1.1, 1.6)]))
+        await asyncio.sleep(leases * LEASE_MS / 1000)

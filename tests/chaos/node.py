@@ -1,0 +1,50 @@
+"""One node of the fault run: `python -m tests.chaos.node URL NAMESPACE NAME FOLDER`."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+
+import uvloop
+
+from keyspace_cron import Scheduler
+from tests.chaos import targets
+from tests.chaos.evidence import LEASE_MS, STALL_MS, now_ms
+from tests.chaos.journal import Journal
+
+
+async def serve(url, namespace, name, folder):
+    journal, stopping, loop = Journal(folder, name), asyncio.Event(), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stopping.set)
+    loop.add_reader(sys.stdin.fileno(), os._exit, 1)  # it closes if the fault run dies, however that happens
+    watching = asyncio.create_task(note_stalls(journal))
+    async with Scheduler(
+        url,
+        namespace=namespace,
+        name=name,
+        sources=[targets.on_loop, targets.in_thread, targets.around_webhooks],
+        state=journal,
+        lease=LEASE_MS / 1000,
+        drain="700ms",  # shorter than the slow jobs, so that some are handed on
+        connect_in_background=True,
+    ) as node:
+        while not (node.ready or stopping.is_set()):
+            await asyncio.sleep(0.05)
+        print("ready", flush=True)
+        await stopping.wait()
+    watching.cancel()
+
+
+async def note_stalls(journal):
+    while True:
+        before_ms = now_ms()
+        await asyncio.sleep(0.1)
+        if now_ms() - before_ms > STALL_MS:
+            journal.write("stall", "", "", 0, 0, now_ms(), before_ms)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(created).3f %(levelname)s %(message)s")
+    logging.getLogger("keyspace_cron.runs").setLevel(logging.ERROR)
+    uvloop.run(serve(*sys.argv[1:]))

@@ -1,0 +1,84 @@
+"""The handlers and the webhook receiver. A job's arguments say how long they work and how often they fail."""
+
+import asyncio
+import time
+import zlib
+from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
+
+from aiohttp import web
+
+from keyspace_cron import current_run, handler, middleware
+from tests.chaos.evidence import now_ms
+
+
+def fails(run_id, attempt, fail_percent):
+    return zlib.crc32(f"{attempt} {run_id}".encode()) % 100 < fail_percent
+
+
+@contextmanager
+def written_down(run, version=None):
+    journal, which = run.state, (run.job_id, run.id, run.scheduled_ms, run.attempt)
+    journal.write("began", *which, now_ms(), version)
+    outcome = "stopped"
+    try:
+        yield
+        outcome = "succeeded"
+    except Exception:
+        outcome = "failed"
+        raise
+    finally:
+        journal.write("ended", *which, now_ms(), outcome)
+
+
+@handler(concurrency=500)
+async def on_loop(version, work_ms, fail_percent):
+    run = current_run()
+    with written_down(run, version):
+        if work_ms:
+            await asyncio.sleep(work_ms / 1000)
+        if fails(run.id, run.attempt, fail_percent):
+            raise RuntimeError("failing on purpose")
+
+
+@handler(concurrency=40)
+def in_thread(version, work_ms, fail_percent):
+    run = current_run()
+    with written_down(run, version):
+        time.sleep(work_ms / 1000)
+        if fails(run.id, run.attempt, fail_percent):
+            raise RuntimeError("failing on purpose")
+
+
+@middleware
+async def around_webhooks(run, call_next):
+    """The receiver cannot tell which node called it, or whether its answer arrived."""
+    if run.handler:
+        return await call_next()
+    with written_down(run):
+        return await call_next()
+
+
+@asynccontextmanager
+async def receiver(journal):
+    """Serves webhooks, and gives their URL. Unlike the tests' usual receiver, it keeps nothing in memory."""
+
+    async def respond(request):
+        headers, body = request.headers, await request.json()
+        run_id, attempt = headers["webhook-id"], int(headers["cron-attempt"])
+        fire_ms = round(datetime.fromisoformat(headers["cron-scheduled-at"]).timestamp() * 1000)
+        refused = fails(run_id, attempt, body["fail_percent"])
+        event = "refused" if refused else "accepted"
+        journal.write(event, headers["cron-job-id"], run_id, fire_ms, attempt, now_ms(), body["version"])
+        if body["work_ms"]:
+            await asyncio.sleep(body["work_ms"] / 1000)
+        return web.Response(status=503 if refused else 204)
+
+    server = web.Server(respond, access_log=None, handler_cancellation=True)
+    runner = web.ServerRunner(server, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}/"
+    finally:
+        await runner.cleanup()

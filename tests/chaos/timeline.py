@@ -1,0 +1,127 @@
+"""What the faults can explain, and what they cannot.
+
+A fault excuses only the process that it struck, only the attempts in flight there, and only if it was long
+enough to cost a lease. Cut connections, dropped replies, flushed scripts, deleted timers and a restart of
+Redis never excuse a repeat by themselves.
+
+Delays are judged by the fleet's own progress instead of by a fixed time, so a starved machine raises no
+alarm: once a later fire has started, an earlier one has no reason left to wait.
+"""
+
+from bisect import bisect_left
+from itertools import accumulate
+from typing import NamedTuple
+
+from tests.chaos.evidence import FOREVER, LEASE_MS
+
+OVERTAKE_MS = 1000  # how far a fire can fall behind later ones, when claims of it are lost
+STANDSTILL_MS = 3000
+# The last renewal may be a quarter of a lease old when a fault strikes; a second more is for a busy machine.
+SILENCE_MS = LEASE_MS * 3 // 4 - 1000
+
+# How long after each kind of fault the lease may still go unrenewed, and other requests still be stuck.
+# A connection that a black hole has silenced is given up only when a request on it times out.
+AFTERMATH_MS = {
+    "kill": (0, 0),
+    "restart": (0, 0),
+    "start": (0, 0),
+    "freeze": (300, 1000),
+    "stall": (300, 1000),
+    "refuse": (300, 1000),
+    "black hole": (1300, 11_000),
+    "redis restart": (300, 1000),
+}
+
+
+class Spell(NamedTuple):
+    """Faults that follow each other without a break."""
+
+    start_ms: int
+    end_ms: int
+    kinds: frozenset[str]
+
+
+class Loss(NamedTuple):
+    """A spell in which a process may have lost its runs."""
+
+    stuck_ms: int  # since when it may have been unable to report
+    handed_on_ms: int  # the soonest that others may have its runs
+    end_ms: int
+
+
+def _spells(faults, aftermath):
+    spells = []
+    for fault in sorted(faults, key=lambda fault: fault.start_ms):
+        spell = Spell(fault.start_ms, fault.end_ms + aftermath(fault.kind), frozenset([fault.kind]))
+        if spells and spell.start_ms <= spells[-1].end_ms:
+            last = spells.pop()
+            spell = Spell(last.start_ms, max(last.end_ms, spell.end_ms), last.kinds | spell.kinds)
+        spells.append(spell)
+    return spells
+
+
+class Timeline:
+    def __init__(self, faults, first_starts):
+        """`first_starts` maps each instant to when the first run of a fire at that instant began."""
+        self._fires = sorted(first_starts)
+        self._starts = list(accumulate((first_starts[fire] for fire in reversed(self._fires)), min))[::-1]
+        self.born_ms = {fault.node: fault.start_ms for fault in faults if fault.kind == "start"}
+        self.died_ms = {fault.node: fault.end_ms for fault in faults if fault.kind in ("kill", "restart")}
+        self._troubles, self._losses = {}, {}
+        for node in self.born_ms:
+            own = [fault for fault in faults if fault.node in (node, None) and fault.kind in AFTERMATH_MS]
+            own = [fault for fault in own if fault.end_ms >= self.born_ms[node]]
+            own = [fault for fault in own if fault.start_ms <= self.died_ms.get(node, FOREVER)]
+            self._troubles[node] = _spells(own, lambda kind: AFTERMATH_MS[kind][1])
+            self._losses[node] = list(self._find_losses(node, own))
+
+    def _find_losses(self, node, faults):
+        for start_ms, end_ms, kinds in _spells(faults, lambda kind: AFTERMATH_MS[kind][0]):
+            long = end_ms - start_ms >= SILENCE_MS and kinds - {"redis restart", "start"}
+            if long or kinds & {"kill", "restart"}:
+                stuck_ms = max(one.start_ms for one in self._troubles[node] if one.start_ms <= start_ms)
+                yield Loss(stuck_ms, start_ms + (0 if "restart" in kinds else SILENCE_MS), end_ms)
+
+    def handled_by(self, due_ms):
+        """By when a fleet in working order has dealt with what came due then."""
+        index = bisect_left(self._fires, due_ms + OVERTAKE_MS)
+        return self._starts[index] if index < len(self._starts) else FOREVER
+
+    def heard_by(self, node, at_ms):
+        """By when something that passed between this process and Redis then has arrived."""
+        by_ms = self.handled_by(at_ms)
+        for spell in self._troubles.get(node, ()):
+            if spell.start_ms <= by_ms and spell.end_ms >= at_ms:
+                by_ms = max(by_ms, self.handled_by(spell.end_ms))
+        return by_ms
+
+    def may_be_lost(self, attempt, repeated_ms=FOREVER):
+        """Whether its process may have lost this attempt, in time for a repeat at that instant."""
+        reported_ms = FOREVER if attempt.end_ms is None else self.handled_by(attempt.end_ms)
+        return any(
+            loss.stuck_ms <= reported_ms
+            and attempt.start_ms <= self.heard_by(attempt.node, loss.end_ms)
+            and loss.handed_on_ms <= repeated_ms
+            for loss in self._losses.get(attempt.node, ())
+        )
+
+    def may_be_lost_unstarted(self, earliest_ms, latest_ms, repeated_ms, node=None):
+        """Whether a process may have lost, without starting it, an attempt given between those instants."""
+        return any(
+            loss.stuck_ms <= latest_ms
+            and earliest_ms <= self.heard_by(name, loss.end_ms)
+            and loss.handed_on_ms <= repeated_ms
+            for name, losses in self._losses.items()
+            if node in (None, name)
+            for loss in losses
+        )
+
+    def standstills(self):
+        """Each (fire, start, process) where nothing started for long, though that process had no trouble."""
+        for fire_ms, start_ms in zip(self._fires, self._starts, strict=True):
+            if start_ms - fire_ms > STANDSTILL_MS:
+                for node, spells in self._troubles.items():
+                    alive = self.born_ms[node] < fire_ms and start_ms < self.died_ms.get(node, FOREVER)
+                    if alive and not any(s.start_ms <= start_ms and s.end_ms >= fire_ms for s in spells):
+                        yield fire_ms, start_ms, node
+                        break
