@@ -159,7 +159,7 @@ class Scheduler:
                     self.client.url,
                 )
             with suppress(InvalidInput):  # only possible after such a loss; the janitor reports and retries
-                await term.declare()
+                await term.prepare()
         except BaseException:
             await self._leave(term)
             raise

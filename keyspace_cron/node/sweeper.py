@@ -22,6 +22,8 @@ SWEEP_S = 1.0
 DEAF_SWEEP_S = 0.1  # while news of earlier fires cannot reach this node
 EVENT_WITHIN_MS = 3
 UNANSWERED_NUDGES = 3
+# An idle Redis is slow to answer, so nudging begins this early, and goes on while the timer is alive.
+NUDGE_AHEAD_MS = 0.25
 # Timers have a grain of 1 ms, so the last stretch is spent yielding; but not so often that it costs much.
 YIELD_THROUGH_MS = 1.6
 YIELD_EVERY_S = 0.02
@@ -80,37 +82,36 @@ class Sweeper:
         self._nudged_in_vain = False
 
     async def run_once(self) -> None:
-        left_ms, now_s = self._alarm.left_ms(), time.monotonic()
+        lead_ms = NUDGE_AHEAD_MS if self.events == "on" else 0
+        left_ms, now_s = self._alarm.left_ms() - lead_ms, time.monotonic()
         sweep_in_ms = (self._swept_s + self._period_s() - now_s) * 1000
         if left_ms <= 0:
-            self._alarm.at_ms = NEVER
             await self._fire()
         elif left_ms > sweep_in_ms + 50:
             if sweep_in_ms <= 0:
                 self.wake("sweep")
-            await self._alarm.nap(
-                sweep_in_ms if sweep_in_ms > 0 else min(left_ms / 2, self._period_s() * 1000)
-            )
+                sweep_in_ms = min(left_ms / 2, self._period_s() * 1000)
+            await self._alarm.nap(sweep_in_ms)
         elif now_s - self._yielded_s < YIELD_EVERY_S - left_ms / 1000:
             await self._alarm.nap(left_ms)
         elif left_ms > YIELD_THROUGH_MS + 1:
             await self._alarm.nap(left_ms * 0.99 - YIELD_THROUGH_MS)  # the kernel lets long sleeps run over
         else:
             self._yielded_s = now_s
-            while 0 < self._alarm.left_ms() <= left_ms:
+            while 0 < self._alarm.left_ms() - lead_ms <= left_ms:
                 await asyncio.sleep(0)
 
     def _period_s(self) -> float:
         return SWEEP_S if self.hears_news else DEAF_SWEEP_S
 
     async def _fire(self) -> None:
-        wakes = self._wakes
+        fire_ms, job_id, wakes = self._alarm.at_ms, self._next_job, self._wakes
+        self._alarm.at_ms = NEVER
         try:
             if self.events == "on":
-                # Alive means that our idea of Redis's clock is a little ahead.
-                if await channels.nudge(self._store, self._next_job) and self._wakes == wakes:
-                    await asyncio.sleep(0.001)
-                    await channels.nudge(self._store, self._next_job)
+                until_ms = fire_ms + NUDGE_AHEAD_MS
+                while await channels.nudge(self._store, job_id) and self._store.clock.precise_ms() < until_ms:
+                    pass
                 if self._wakes == wakes:
                     await self._alarm.nap(EVENT_WITHIN_MS)
                 self._nudged_in_vain = self._wakes == wakes

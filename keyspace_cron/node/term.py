@@ -81,7 +81,8 @@ class Term:
         )
         return epoch
 
-    async def declare(self) -> None:
+    async def prepare(self) -> None:
+        await self.session.load_scripts()
         await self._janitor.declare(await self.session.beat(self._parts.store, self._report(0)))
 
     async def run(self) -> None:

@@ -72,6 +72,11 @@ class Session:
         arguments = (name, lease_ms, manifest, report, epoch, int(waited), since_us)
         return bytes(await self._store.run("join", self.id, *arguments))
 
+    async def load_scripts(self) -> None:
+        """Empty calls, so that the first run does not wait for Redis to compile anything."""
+        await self.commit(0, "sweep", [])
+        await self.finish([], [])
+
     async def beat(self, through: Store, report: bytes) -> Beat:
         return Beat(*await through.run("beat", self.id, report))
 
