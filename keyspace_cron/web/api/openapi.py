@@ -41,7 +41,7 @@ def _operation(route: Route, known: dict[str, Schema]) -> dict[str, Any]:
     operation: dict[str, Any] = {
         "operationId": route.operation,
         "summary": route.summary,
-        "tags": [route.path.split("/")[3] if route.path.startswith("/api/") else "service"],
+        "tags": [route.path.split("/")[3] if route.in_api else "service"],
         "parameters": parameters,
         "responses": _responses(route),
     }
@@ -88,7 +88,7 @@ def _responses(route: Route) -> dict[str, Any]:
 
 
 def _failures(route: Route) -> list[int]:
-    writes, in_api = route.needs == "admin", route.path.startswith("/api/")
+    writes = route.needs == "admin"
     has_body = bool(route.body) or route.method == "POST"
     possible = {
         400: has_body,
@@ -98,8 +98,8 @@ def _failures(route: Route) -> list[int]:
         409: writes,
         412: writes and route.versioned,
         413: has_body,
-        422: in_api,
-        503: in_api or route.path == "/readyz",
+        422: route.in_api,
+        503: route.in_api or route.path == "/readyz",
     }
     return [status for status, can_happen in possible.items() if can_happen]
 

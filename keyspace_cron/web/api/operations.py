@@ -93,7 +93,7 @@ async def nodes(call: Call) -> web.Response:
 
 async def node(call: Call) -> web.Response:
     for found in await call.client.nodes():
-        if found.name == clean(call.name):
+        if found.name == clean(call.name, "name"):
             return reply(document(found))
     raise missing("node", call.name)
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from keyspace_cron.client.base import clean, missing
+from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.arguments import MAX_DEPTH
 from keyspace_cron.model.base import Model, shown
@@ -87,8 +87,8 @@ class Records:
 
     def _fields(self, call: Call) -> dict[str, Any]:
         fields = own_fields(self.model, an_object(call.body))
-        given, name = fields.get(self.key), clean(call.name)
-        if given is not None and clean(given, self.key) != name:
+        given, name = fields.get(self.key), call.name
+        if given not in (None, name):
             fix = "leave it out, since it cannot be changed"
             raise InvalidInput(
                 [Problem(self.key, f"is {shown(given)}, but the path has {shown(name)}; {fix}")]
@@ -114,13 +114,14 @@ class Records:
         """Store something that depends on what is stored, starting again if another write gets between."""
         while True:
             stored = await self._expected(call, must_exist)
-            new = build(stored and self.definition(stored))
+            old = stored and self.definition(stored)
+            new = build(old)
             try:
                 outcome = await self.put(
                     call.client, new, if_version=stored and stored.version, only_new=not stored
                 )
             except Conflict as error:
-                if stored and not isinstance(error, Modified):
+                if stored and not (old and isinstance(error, Modified)):
                     raise
             else:
                 return await self._written(call, outcome)

@@ -20,7 +20,9 @@ V1 = "/api/v1"
 
 
 def _get(path: str, operation: str, summary: str, handle: Handle, schema: str, **rest: Any) -> Route:
-    return Route("GET", path, operation, summary, handle, {200: schema}, **{"needs": "reader"} | rest)
+    return Route(
+        "GET", path, operation, summary, handle, {200: schema}, needs=rest.pop("needs", "reader"), **rest
+    )
 
 
 def _record_routes(records: Records, paging: type[Model], removing: type[Model] | None) -> list[Route]:

@@ -49,6 +49,10 @@ class Route:
     versioned: bool = False  # whether it takes If-Match and gives an ETag
     reads_query: bool = False  # whether the handler reads the query itself
 
+    @property
+    def in_api(self) -> bool:
+        return self.path.startswith("/api/")
+
 
 def add_routes(app: web.Application, routes: Iterable[Route]) -> None:
     by_path: dict[str, dict[str, Route]] = {}
@@ -103,10 +107,9 @@ async def _call(request: web.Request, route: Route) -> Call:
     if route.options:
         in_body = an_object(body) if takes_options_in_body and body is not None else {}
         options = route.options.parse(query_of(request) | in_body)
-    elif route.path.startswith("/api/") and not route.reads_query:
+    elif route.in_api and not route.reads_query and (request.query_string or (body and not route.body)):
         # To pass over `?dry_run=true` or `{"until": "2h"}` would do something other than what was asked.
-        if request.query_string or (body and not route.body):
-            raise InvalidInput("this route takes no options; leave them out")
+        raise InvalidInput("this route takes no options; leave them out")
     return Call(request, request.app[CLIENT], next(iter(request.match_info.values()), ""), options, body)
 
 

@@ -1,0 +1,29 @@
+import jsonschema_rs
+
+from keyspace_cron import Fail, handler
+from tests.support.waiting import eventually
+
+
+async def test_replies_about_nodes_runs_and_pauses_fit_their_schemas(api, client, start_node):
+    @handler
+    async def fails():
+        raise Fail("no")
+
+    await start_node(fails, name="one")
+    await client.put_group(
+        {"name": "g", "webhook": {"url": "http://a:b@127.0.0.1:9/?c=d", "secret": "whsec_YQ=="}}
+    )
+    await client.pause_group("g", until="1h")
+    await client.put({"id": "failed", "delay": 0, "handler": "fails"})
+    await client.put({"id": "waits", "manual": True, "handler": "absent"})
+    await client.put({"id": "paused", "every": "1h", "group": "g"})
+    await client.trigger("waits")
+    await eventually(client.recent_failures)
+
+    spec = (await api("GET", "/openapi.json")).json
+    for path in ("jobs", "jobs/{id}", "jobs/{id}/runs", "groups", "nodes", "nodes/{name}", "runs", "stats"):
+        content = spec["paths"][f"/api/v1/{path}"]["get"]["responses"]["200"]["content"]
+        schema = content["application/json"]["schema"] | {"components": spec["components"]}
+        reply = await api("GET", path.format(id="failed", name="one"))
+        jsonschema_rs.validate(schema, reply.json, validate_formats=True)
+        assert not jsonschema_rs.is_valid(schema, {})
