@@ -37,9 +37,8 @@ class Checker:
         _Audit(self, life, trace).run()
         if life.group in self._group_limits:
             for attempt in trace.attempts:
-                if attempt.end_ms and attempt.end_ms > attempt.start_ms:
-                    if not self.timeline.may_be_lost(attempt):
-                        self._group_steps[life.group] += [(attempt.start_ms, 1), (attempt.end_ms, -1)]
+                if (attempt.end_ms or 0) > attempt.start_ms and not self.timeline.may_be_lost(attempt):
+                    self._group_steps[life.group] += [(attempt.start_ms, 1), (attempt.end_ms, -1)]
 
     def finish(self):
         for group, steps in self._group_steps.items():

@@ -23,7 +23,7 @@ class Faults:
         self._server_lock = asyncio.Lock()
         self._seats = seats
         self._operator_proxy = operator_proxy
-        self._deck = []
+        self._deck = [self.kill]  # however short the run
 
     async def strike_until(self, end_ms):
         """Faults are dealt from a shuffled deck, so that even a short run meets most kinds."""

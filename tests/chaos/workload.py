@@ -34,12 +34,16 @@ async def insist(request):
             await asyncio.sleep(0.1)
 
 
+def why_passed(run):
+    """In a word, why a streak of fires did not run; empty for a run."""
+    if run.status not in ("skipped", "missed"):
+        return ""
+    return next((word for text, word in _REASONS.items() if text in run.reason), run.reason)
+
+
 def _row(run):
-    reason = ""
-    if run.status in ("skipped", "missed"):
-        reason = next((word for text, word in _REASONS.items() if text in run.reason), run.reason)
     fire_ms, last_ms = to_ms(run.scheduled_at), to_ms(run.last_scheduled_at) or 0
-    return Row(run.status, fire_ms, run.id, run.attempt, run.node or "", reason, run.count, last_ms)
+    return Row(run.status, fire_ms, run.id, run.attempt, run.node or "", why_passed(run), run.count, last_ms)
 
 
 class Workload:

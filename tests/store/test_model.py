@@ -1,0 +1,361 @@
+"""The store, on a real Redis with a frozen clock, does what `model.py` does, in any order of events.
+
+For a longer search, set KEYSPACE_CRON_MODEL_EXAMPLES and pass `--timeout 0`.
+"""
+
+import asyncio
+import copy
+import math
+import os
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from keyspace_cron import Client, Group
+from keyspace_cron.node import planner
+from keyspace_cron.store import records
+from keyspace_cron.store.clock import Clock
+from keyspace_cron.store.failures import LeaseGone
+from keyspace_cron.store.session import Session
+from keyspace_cron.timing.instants import from_ms, to_ms
+from tests.chaos.workload import why_passed
+from tests.store.model import GRACE_MS, HISTORY, Model
+
+EXAMPLES = int(os.environ.get("KEYSPACE_CRON_MODEL_EXAMPLES", 60))
+BEGINNING_MS = to_ms(datetime(2100, 1, 1, tzinfo=UTC))  # so that no timer key expires
+LEASE_MS, HIDDEN_MS = 10_000, 200
+IDS = ("a", "b", "c")
+KEYS_OF_NO_JOB = {"meta", "counters", "minutes", "nodes", "node_reports"}
+
+ids = st.sampled_from(IDS)
+seats = st.integers(0, 1)
+ages = st.sampled_from([0, 0, 0, 1, 2, 3, 5, 9])  # how far back among the claims or attempts so far
+schedules = st.tuples(st.sampled_from([0, 1000, 2000]), st.sampled_from([1000, 2000, 5000, None]))
+CHOICES = {
+    "overlap": st.sampled_from(["skip", "queue", "allow"]),
+    "misfire": st.sampled_from(["once", "skip", "all"]),
+    "group": st.sampled_from(["g", None]),
+    "recover": st.booleans(),
+}
+policies = st.fixed_dictionaries(CHOICES)
+endings = st.sampled_from(
+    [("succeeded", None), ("failed", None), ("failed", 0), ("failed", 2000), ("lost", None)]
+)
+
+
+class Node:
+    def __init__(self, session, beat_ms):
+        self.session = session
+        self.beat_ms = beat_ms
+        self.resyncs = 0
+        self.silent = self.gone = False
+
+
+class StoreAgainstModel(RuleBasedStateMachine):
+    def __init__(self, wait, client, clock, admin, monkeypatch):
+        super().__init__()
+        self.wait, self.client, self.clock, self.admin = wait, client, clock, admin
+        self.model = Model(BEGINNING_MS)
+        self.claims, self.attempts, self.fires_run = [], [], set()
+        self.claimed_ms = 0
+        if keys := self.keys():
+            admin.delete(*keys)
+        clock.freeze(from_ms(BEGINNING_MS))
+        monkeypatch.setattr(Clock, "now_ms", lambda _: self.model.now_ms)
+        wait(client.put_group(Group(name="g")))
+        self.judge, *self.nodes = (self.join() for _ in range(3))
+
+    def keys(self):
+        return self.admin.keys(self.client.store.prefix + b"*")
+
+    def join(self):
+        session = Session(self.client.store)
+        self.wait(session.join(session.id.decode(), LEASE_MS, "", b"{}", b"", False, 1))
+        return Node(session, self.model.now_ms)
+
+    def is_live(self, node):
+        return node.beat_ms + LEASE_MS > self.model.now_ms
+
+    # What an operator does
+
+    @initialize(jobs=st.tuples(*[st.tuples(schedules, policies)] * len(IDS)), limit=st.sampled_from([1, 2]))
+    def begin(self, jobs, limit):
+        self.limit_group(limit)
+        for id, (schedule, policy) in zip(IDS, jobs, strict=True):
+            self.put(id, schedule, policy)
+
+    @rule(id=ids, schedule=schedules, policy=policies)
+    def put(self, id, schedule, policy):
+        self.store(id, (self.model.now_ms + schedule[0], schedule[1]), policy)
+
+    @rule(id=ids, changes=st.fixed_dictionaries({}, optional=CHOICES))
+    def edit(self, id, changes):
+        if job := self.model.jobs.get(id):
+            self.store(id, job.schedule, job.settings | changes)
+
+    def store(self, id, schedule, policy):
+        first, period_ms = from_ms(schedule[0]), schedule[1]
+        when = {"every": period_ms / 1000, "start": first} if period_ms else {"at": first}
+        fields = {"id": id, "handler": "work", "grace": GRACE_MS / 1000, "history": HISTORY, **when, **policy}
+        assert self.wait(self.client.put(fields)) == self.model.put(id, schedule, policy)
+
+    @rule(id=ids, again=st.booleans())
+    def delete(self, id, again):
+        job = self.model.jobs.get(id)
+        assert self.wait(self.client.delete(id)) == self.model.delete(id)
+        if job and again:  # as like the old one as can be
+            first_ms = job.fire_ms if job.fire_ms and not job.schedule[1] else self.model.now_ms
+            self.store(id, (first_ms, job.schedule[1]), job.settings)
+
+    @rule(limit=st.sampled_from([None, 1, 2]))
+    def limit_group(self, limit):
+        self.wait(self.client.put_group(Group(name="g", concurrency=limit)))
+        self.model.limit_group(limit)
+
+    def gate_of(self, name):
+        return self.model.group_gate if name == "g" else getattr(self.model.jobs.get(name), "gate", None)
+
+    @rule(name=st.sampled_from([*IDS, "g"]), hold=st.booleans(), for_ms=st.sampled_from([None, 1000, 3000]))
+    def pause(self, name, hold, for_ms):
+        if gate := self.gate_of(name):
+            pause = self.client.pause_group if name == "g" else self.client.pause
+            self.wait(pause(name, hold=hold, until=for_ms and timedelta(milliseconds=for_ms)))
+            gate.until_ms, gate.hold = self.model.now_ms + (for_ms or math.inf), hold
+
+    @rule(name=st.sampled_from([*IDS, "g"]))
+    def resume(self, name):
+        if gate := self.gate_of(name):
+            self.wait(self.client.resume_group(name) if name == "g" else self.client.resume(name))
+            self.model.resume(gate)
+
+    @rule(id=ids)
+    def trigger(self, id):
+        if job := self.model.jobs.get(id):
+            real, run = self.wait(self.client.trigger(id)), self.model.trigger(job)
+            assert real.status == ("waiting" if run else "skipped")
+            if run:
+                run.id = real.id
+
+    # What nodes do
+
+    @rule(by_ms=st.sampled_from([200, 1000, 2000, 4000]))
+    def advance(self, by_ms):
+        self.clock.advance(timedelta(milliseconds=by_ms))
+        self.model.now_ms += by_ms
+        for node in (self.judge, *self.nodes):
+            if not node.silent:
+                self.wait(node.session.beat(self.client.store, b"{}"))
+                node.beat_ms = self.model.now_ms
+
+    @rule(seat=seats)
+    def claim(self, seat):
+        node, model = self.nodes[seat], self.model
+        claim = self.wait(node.session.claim(100, sweep=True))
+        claimed, due = (
+            {id.decode() for id in claim.ids},
+            {job.id for job in model.due() if self.is_live(node)},
+        )
+        assert claimed == due if model.now_ms >= self.claimed_ms + HIDDEN_MS else claimed <= due
+        plans, unreadable = planner.plan(claim, model.now_ms)
+        assert not unreadable
+        if plans:
+            pairs = [(plan, model.plan(model.jobs[plan.job_id.decode()])) for plan in plans]
+            # A copy of the session keeps today's fence, as a request that is delayed on its way would.
+            self.claims.append((node, copy.copy(node.session), node.resyncs, claim.edits, pairs))
+            self.claimed_ms = model.now_ms
+
+    @rule(age=ages, here=st.booleans())
+    def commit(self, age, here):
+        """Any claim so far, whether it is fresh, stale or already committed."""
+        if age >= len(self.claims):
+            return
+        node, session, resyncs, edits, pairs = self.claims[-1 - age]
+        packed = []
+        for plan, _ in pairs:
+            plan.flags = plan.flags & ~records.PLAN_HERE | (records.PLAN_HERE if here else 0)
+            packed += [plan.pack(), plan.call()]
+        letters = self.call(node, session.commit(edits, "sweep", packed))
+        if node.gone or resyncs != node.resyncs:
+            assert not letters
+            return
+        for (plan, expected), letter in zip(pairs, letters, strict=True):
+            if run := self.model.commit(expected):
+                assert {plan.run_id, (run.job, run.fire_ms)}.isdisjoint(self.fires_run)
+                self.fires_run |= {plan.run_id, (run.job, run.fire_ms)}
+                run.id = plan.run_id
+            if letter == "s":
+                assert run and here
+                self.start(run, node)
+
+    @rule(seat=seats, by_ms=st.sampled_from([1000, 2000]), here=st.booleans())
+    def fire(self, seat, by_ms, here):
+        """The usual sequence in one step, so that short examples get far."""
+        self.advance(by_ms)
+        self.claim(seat)
+        self.commit(0, here)
+
+    @rule(seat=seats, room=st.sampled_from([1, 100]))
+    def take(self, seat, room):
+        """Comes back whenever Redis says that more may start soon. Then nothing may be left that could."""
+        node, model = self.nodes[seat], self.model
+        for _ in range(100):
+            again_ms, _, given = self.wait(node.session.take(room, 0, {"handler:work": room}))
+            if not self.is_live(node):
+                assert not given
+                return
+            model.reopen()
+            assert len(given) <= room
+            for one in given:
+                (run,) = (run for run in model.runs if run.id == one.id)
+                self.start(run, node)
+                assert (one.state.attempt, one.state.fire_ms) == (run.attempt, run.fire_ms)
+            if len(given) == room:
+                return
+            if again_ms > model.now_ms + 10:
+                assert not [run for run in model.runs if model.may_start(run)]
+                return
+            if again_ms > model.now_ms:
+                self.advance(again_ms - model.now_ms)
+        pytest.fail("a node would spin on `take`")
+
+    def start(self, run, node):
+        assert self.is_live(node) and self.model.may_start(run)
+        self.model.start(run, node)
+        self.attempts.append((run, run.attempt, node))
+
+    @rule(age=ages, ending=endings)
+    def finish_any_attempt(self, age, ending):
+        if age < len(self.attempts):
+            self.report(*self.attempts[-1 - age], *ending)
+
+    @rule(position=st.integers(0, 5), ending=endings, impostor=st.sampled_from([False] * 4 + [True]))
+    def finish_an_attempt_under_way(self, position, ending, impostor):
+        if running := [run for run in self.model.runs if run.node]:
+            run = running[position % len(running)]
+            self.report(run, run.attempt, self.judge if impostor else run.node, *ending)
+
+    def report(self, run, attempt, node, status, retry_ms):
+        code, wait_ms = (
+            records.STATUS_NAMES.index(status) + 1,
+            records.NEVER if retry_ms is None else retry_ms,
+        )
+        result = records.RESULT.numbers(code, attempt, self.model.now_ms, 0, wait_ms) + b"\0"
+        self.call(node, node.session.finish([run.id], [result]))
+        self.model.finish(run, attempt, node, status, retry_ms)
+
+    def call(self, node, request):
+        if not node.gone:
+            return self.wait(request)
+        with pytest.raises(LeaseGone):
+            self.wait(request)
+        return None
+
+    @rule(seat=seats)
+    def resync(self, seat):
+        node = self.nodes[seat]
+        node.resyncs += 1
+        given = {(one.id, one.state.attempt) for one in self.wait(node.session.resync({}))}
+        assert given == {(run.id, run.attempt) for run in self.model.runs if run.node is node}
+
+    @rule(seat=seats, noticed=st.booleans())
+    def lose_lease(self, seat, noticed):
+        node = self.nodes[seat]
+        node.silent = True
+        while self.is_live(node):
+            self.reap(seat)
+            self.advance(min(4000, node.beat_ms + LEASE_MS - self.model.now_ms))
+        if noticed:
+            self.reap(seat)
+
+    @rule(seat=seats)
+    def reap(self, seat):
+        node = self.nodes[seat]
+        lost = [] if self.is_live(node) else [run for run in self.model.runs if run.node is node]
+        assert self.wait(self.judge.session.reap(node.session.id)) == len(lost)
+        for run in sorted(lost, key=lambda run: (run.ready_ms, run.id)):
+            self.model.hand_on(run, died=True)
+        if not self.is_live(node):
+            node.gone, self.nodes[seat] = True, self.join()
+
+    # What must hold
+
+    @invariant()
+    def jobs_match(self):
+        page = self.wait(self.client.jobs_page(history=100))
+        assert [stored.id for stored in page.items] == sorted(self.model.jobs)
+        for stored in page.items:
+            job = self.model.jobs[stored.id]
+            assert (stored.next_fire and to_ms(stored.next_fire)) == job.fire_ms
+            assert [_row(run) for run in reversed(stored.history)] == job.history
+            assert [(run.id, run.attempt, run.status == "running" and run.node) for run in stored.active] == [
+                (run.id, run.attempt, bool(run.node) and run.node.session.id.decode()) for run in job.runs
+            ]
+
+    @invariant()
+    def active_runs_match(self):
+        active = self.wait(self.client.active_runs(limit=1000))
+        assert sorted(run.id for run in active) == sorted(run.id for run in self.model.runs)
+
+    @invariant()
+    def group_matches(self):
+        group = self.wait(self.client.get_group("g"))
+        assert group.running == self.model.group_running()
+        assert group.jobs == sum(bool(job.settings["group"]) for job in self.model.jobs.values())
+
+    def teardown(self):
+        """Deleting everything leaves nothing of any job."""
+        if sys.exception():
+            return
+        for id in IDS:
+            self.delete(id, again=False)
+        for run in list(self.model.runs):
+            self.report(run, run.attempt, run.node, "failed", 0)
+        self.group_matches()
+        self.wait(self.client.delete_group("g"))
+        self.advance(4000)  # a note to look at a gate again stays until a node has looked
+        self.wait(self.judge.session.take(1, 0, {}))
+        left = {key.removeprefix(self.client.store.prefix).decode() for key in self.keys()}
+        assert left <= KEYS_OF_NO_JOB
+
+
+def _row(run):
+    fire_ms = to_ms(run.scheduled_at)
+    if why := why_passed(run):
+        return why, fire_ms, to_ms(run.last_scheduled_at), run.count
+    return run.status, fire_ms, fire_ms, run.attempt
+
+
+@pytest.fixture
+def new_machine(redis_server, namespace, clock, monkeypatch):
+    with asyncio.Runner() as runner:
+        client = Client(redis_server.url, namespace=namespace)
+        wait = runner.get_loop().run_until_complete
+        yield lambda: StoreAgainstModel(wait, client, clock, redis_server.admin, monkeypatch)
+        wait(client.close())
+
+
+def test_the_store_does_what_the_model_does(new_machine):
+    search = settings(
+        max_examples=EXAMPLES,
+        stateful_step_count=60,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(new_machine, settings=search)
+
+
+def test_queued_runs_all_get_their_turn_after_overlap_was_edited(new_machine):
+    machine = new_machine()
+    machine.put("a", (2000, None), {"overlap": "queue", "misfire": "once", "group": None, "recover": True})
+    for overlap in ("queue", "queue", "allow", "queue"):
+        machine.edit("a", {"overlap": overlap})
+        machine.trigger("a")
+    for _ in range(4):
+        machine.take(0, 100)
+        machine.finish_an_attempt_under_way(0, ("succeeded", None), impostor=False)
+    assert not machine.wait(machine.client.active_runs())
