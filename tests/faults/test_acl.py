@@ -1,0 +1,147 @@
+"""The ACL rules of docs/production.md, read from that page."""
+
+import asyncio
+import re
+from pathlib import Path
+
+import pytest
+
+from keyspace_cron import Group, Host, Job, StoreRefused
+from keyspace_cron.store import scripts, totals
+from tests.support.servers import RedisServer
+from tests.support.topologies import Cluster, Sentinel
+from tests.support.waiting import eventually
+
+PAGE = (Path(__file__).parents[2] / "docs/production.md").read_text()
+LUA = Path(scripts.__file__).with_name("lua")
+SCRIPTS = [path.stem for path in LUA.glob("*.lua")]
+RULE, SENTINEL_RULE = (found.split() for found in re.findall(r"^ACL SETUSER .*?(?=^```)", PAGE, re.M | re.S))
+
+
+def addition(purpose):
+    return re.search(rf"^\| {purpose}[^|]*\| `([^`]+)`", PAGE, re.M)[1].replace("\\|", "|").split()
+
+
+@pytest.fixture
+def namespace():
+    return "shop"
+
+
+def signed_in(url):
+    return url.replace("://", "://cron:PASSWORD@")
+
+
+def denied(server):
+    entries = server.admin.execute_command("ACL", "LOG", 100)  # as two words, it is left unparsed
+    return {entry[entry.index(b"object") + 1].decode() for entry in entries}
+
+
+async def use_everything(site):
+    client = site.client
+    old = await site.node("old", Job(id="dropped", every="1h", handler="tick"), lease="15s")
+    await client.put_group(Group(name="group", handler="tick", concurrency=1))
+    await client.put_host(Host(name="host", address="127.0.0.1"))
+    await client.put(Job(id="job", every="100ms", group="group", host="host", history=1))
+    await client.put(Job(id="fails", delay="10ms", handler="tick", kwargs={"unknown": 1}, retries=0))
+    await site.starts("job", 3)
+    await client.pause("job")
+
+    async def has_skipped_a_streak():
+        return any(run.count > 1 for run in await client.runs("job"))
+
+    await eventually(has_skipped_a_streak)
+    await client.resume("job")
+    await client.skip_next("dropped")
+    await client.trigger("dropped")
+    await site.begin("held")
+    await client.active_runs(node="old")
+    await client.cancel_run("held")
+    assert (await site.ended("held")).status == "cancelled"
+    assert (await site.ended("fails")).status == "failed"
+
+    new = await site.node("new", Job(id="added", every="1h", handler="tick"), lease="15s")
+    await totals.disagreements(client.store, *(node.manifest for node in await client.nodes()))
+    await client.pause_node("old")
+    await old.stop()
+    await site.reaches("dropped", "retired")
+    await site.node_reports("new", events="on")
+    await new.client.store.link.close()  # so that it has to ask which runs are its own
+    await site.more_starts("job")
+
+    assert [line async for line in client.export(redact=True)]
+    assert (await client.stats()).jobs == 5
+    assert await client.recent_failures() and await client.upcoming() and await client.activity()
+    assert await client.delete_group("group", with_jobs=True)
+
+
+async def test_the_documented_rule_runs_every_script_and_is_denied_nothing(launch, deploy):
+    server = await launch(RedisServer())
+    server.admin.execute_command(*RULE, *addition("Turning"))
+
+    await use_everything(deploy(signed_in(server.url)))
+
+    assert denied(server) == set()
+    assert [name for name in SCRIPTS if not server.admin.script_exists(scripts.script(name).sha)[0]] == []
+
+
+def test_the_rule_grants_what_the_scripts_can_call_and_no_more(redis_server):
+    words = {
+        word.lower() for path in LUA.rglob("*.lua") for word in re.findall(r'"([A-Z]+)"', path.read_text())
+    }
+    with redis_server.client() as connection:
+        connection.set_response_callback("COMMAND", lambda reply: reply)
+        called = {word for word in words if connection.execute_command("COMMAND", "INFO", word)[0]}
+    sent_by_python = {"eval", "evalsha", "info", "ping", "subscribe", "touch"}
+
+    assert {word[1:] for word in RULE if word.startswith("+")} == called | sent_by_python
+
+
+async def test_the_rule_alone_is_enough_and_reaches_no_other_namespace(launch, deploy):
+    server = await launch(RedisServer("--notify-keyspace-events", "Ex"))
+    server.admin.execute_command(*RULE)
+    site = deploy(signed_in(server.url))
+
+    await site.node("a")
+    await site.start_pulse()
+    await site.check_pulse()
+    await site.node_reports("a", events="on")
+
+    assert denied(server) <= {"config", "config|get"}
+    with pytest.raises(StoreRefused, match=r"production\.md"):
+        await site.node("b", namespace="other")
+
+
+async def test_jobs_fire_without_the_optional_permissions(launch, deploy):
+    server = await launch(RedisServer())
+    optional = ("+info", "+touch", "+subscribe", "+publish", "+ping", "&")
+    server.admin.execute_command(*(word for word in RULE if not word.startswith(optional)))
+    server.admin.execute_command("ACL", "SETUSER", "cron", "+select")
+    site = deploy(signed_in(server.url).removesuffix("/0") + "/3")
+
+    await site.node("a")
+    await site.start_pulse()
+
+    await site.more_starts("pulse")
+    await site.check_pulse()
+
+
+@pytest.mark.parametrize("kind", ["cluster", "sentinel"])
+async def test_the_documented_additions_serve_a_cluster_and_sentinels(launch, deploy, kind):
+    topology = await launch(Cluster() if kind == "cluster" else Sentinel(sentinels=1))
+    url, servers = signed_in(topology.url), list(topology.servers)
+    for server in servers:
+        server.admin.execute_command(
+            *RULE, *addition("Turning"), *(addition("A Cluster") * (kind == "cluster"))
+        )
+    if kind == "sentinel":
+        await asyncio.to_thread(topology.sentinels[0].admin.execute_command, *SENTINEL_RULE)
+        url += "?sentinel_username=cron&sentinel_password=PASSWORD"
+        servers += topology.sentinels
+    site = deploy(url)
+
+    await site.node("a")
+    await site.start_pulse()
+
+    await site.check_pulse()
+    await site.node_reports("a", events="on")
+    assert [denied(server) for server in servers] == [set()] * len(servers)
