@@ -39,10 +39,12 @@ local function end_run(run, status)
   if #job.runs == #run.id + 1 then
     job.runs = ""
   else
-    local left, ids = active_runs(job), {}
-    for index, other in ipairs(left) do ids[index] = other.id .. " " end
+    local left, ids, all_behind = active_runs(job), {}, true
+    for index, other in ipairs(left) do
+      ids[index], all_behind = other.id .. " ", all_behind and other.place == ""
+    end
     job.runs = table.concat(ids)
-    if #left == 1 and left[1].place == "" then
+    if left[1] and all_behind then
       left[1].ready_ms = now
       enqueue(left[1])
     end
