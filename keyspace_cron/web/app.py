@@ -25,4 +25,13 @@ def create_app(
     app[CLIENT], app[NODE], app[TOKENS] = client, node, Tokens(token, read_token)
     add_routes(app, ROUTES)
     add_dashboard(app)
+    app.on_response_prepare.append(_discard_unread)
     return app
+
+
+async def _discard_unread(request: web.Request, response: web.StreamResponse) -> None:
+    """aiohttp would decompress all the rest of a refused body, on the loop that a node may be using."""
+    if "Content-Encoding" in request.headers and not request.content.is_eof():
+        request.protocol.close()  # what still arrives is dropped unparsed, and the response still goes out
+        response.force_close()
+        response.headers["Connection"] = "close"

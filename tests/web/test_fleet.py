@@ -92,3 +92,7 @@ async def test_a_preview_needs_no_target_and_no_right_to_write(api):
         "cron",
         "timezon",
     ]
+
+
+async def test_a_preview_past_the_end_of_the_calendar_has_no_error(api):
+    assert (await api("POST", "preview", {"delay": "1000d", "after": "9999-12-01T00:00Z"})).status == 200

@@ -118,6 +118,14 @@ async def test_the_limit_counts_decompressed_bytes(api):
     assert (await post(b"not gzip at all")).status == 400
 
 
+async def test_the_rest_of_a_refused_compressed_body_is_dropped_with_its_connection(api):
+    body = gzip.compress(b" " * 64 * MIB, 1)
+    for token, status in (("admin-token", 413), (None, 401)):
+        reply = await api("POST", "jobs", data=body, headers={"Content-Encoding": "gzip"}, token=token)
+        assert (reply.status, reply.headers["Connection"]) == (status, "close")
+    assert (await api("GET", "jobs")).status == 200
+
+
 async def test_an_array_of_too_many_items_is_refused_unread(api):
     reply = await api("POST", "jobs", [0] * 250_001)
     assert (reply.status, "250,000" in reply.json["detail"]) == (413, True)

@@ -1,7 +1,6 @@
 """The handlers that are particular to one route."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
@@ -38,12 +37,17 @@ async def create_jobs(call: Call) -> web.Response:
     ids: list[str] = []
 
     def parsed() -> Iterator[Any]:
-        """Parsed here to learn the generated ids. A bad item goes on as it is, to be named by position."""
-        for item in _own(a_batch(call.body)):
-            with suppress(InvalidInput):
-                item = Job.parse(item)
-                ids.append(item.id)
-            yield item
+        """Parsed here to learn the generated ids. From the first bad item on, it is left to the client."""
+        items = _own(a_batch(call.body))
+        for item in items:
+            try:
+                job = Job.parse(item)
+            except InvalidInput:
+                yield item
+                yield from items
+            else:
+                ids.append(job.id)
+                yield job
 
     outcomes = await call.client.put_many(parsed())
     items = [{"id": id, "outcome": outcome} for id, outcome in zip(ids, outcomes, strict=True)]
