@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import uvloop
 
-from keyspace_cron.cli.options import AllowEviction, Namespace, Redis
+from keyspace_cron.cli.options import AllowEviction, Namespace, Redis, keyword, set_parameters
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.errors import InvalidInput
 from keyspace_cron.store.private import DEFAULT_FOLDER, PrivateRedis, find_private
 
 PRIVATE_NAMESPACE = "default"
-_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _OPTIONS = (
-    inspect.Parameter("redis", _KEYWORD, default=None, annotation=Redis),
-    inspect.Parameter("namespace", _KEYWORD, default=None, annotation=Namespace),
-    inspect.Parameter("allow_eviction", _KEYWORD, default=False, annotation=AllowEviction),
+    keyword("redis", Redis),
+    keyword("namespace", Namespace),
+    keyword("allow_eviction", AllowEviction, False),
 )
 
 
@@ -56,16 +55,17 @@ def connected(function: Callable[..., Coroutine[Any, Any, int | None]]) -> Calla
     """Make a command of `async def function(client, ...)`, with the options that say where Redis is."""
 
     async def call(place: Place, allow_eviction: bool, options: dict[str, Any]) -> int | None:
-        async with Client(place.url, namespace=place.namespace, allow_eviction=allow_eviction) as client:
+        client = Client(place.url, namespace=place.namespace, allow_eviction=allow_eviction)
+        try:  # it connects on first use, so bad input is reported as such even while Redis is away
             return await function(client, **options)
+        finally:
+            await client.close()
 
     def command(redis: str | None, namespace: str | None, allow_eviction: bool, **options: Any) -> int | None:
         with located(redis, namespace) as place:
             return uvloop.run(call(place, allow_eviction, options))
 
     _, *own = inspect.signature(function).parameters.values()
-    parameters = [*own, *_OPTIONS]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    set_parameters(command, [*own, *_OPTIONS])
     command.__doc__ = function.__doc__
     return command

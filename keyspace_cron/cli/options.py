@@ -1,5 +1,7 @@
 """Options that several commands take."""
 
+from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +21,16 @@ def flag(help: str, *flags: str) -> Any:
 
 def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+def keyword(name: str, annotation: object, default: object = None) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def set_parameters(function: Callable[..., Any], parameters: list[Parameter]) -> None:
+    """Typer reads a command's options from its signature, so that is where shared ones are added."""
+    function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
 
 
 def split_commas(values: list[str] | None) -> list[str]:
@@ -45,3 +57,4 @@ Hold = Annotated[bool, flag("On resume, run once each job that was due meanwhile
 InGroup = Annotated[str | None, option("NAME", "Only the jobs of this group.", "--group")]
 OnHost = Annotated[str | None, option("NAME", "Only the jobs aimed at this host.", "--host")]
 InState = Annotated[str | None, option("STATE", "Such as failing, paused, running or finished.", "--state")]
+Search = Annotated[str | None, option("TEXT", "Only the jobs with this in their id.", "--search", "-q")]

@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import orjson
 import typer
 
 from keyspace_cron.model.errors import InvalidInput
 
+MANY_JOBS = 10  # removing more than this needs consent
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 COLOURS = {
     **dict.fromkeys(("succeeded", "created", "live", "ok"), "green"),
@@ -38,6 +40,14 @@ def say(text: str = "", style: str | None = None) -> None:
     print(paint(safe(text), style))
 
 
+def answer(as_json: bool, data: object, text: str) -> None:
+    """Report what a command did, to a program or a person."""
+    if as_json:
+        print_json(data)
+    else:
+        say(text)
+
+
 def note(text: str) -> None:
     """A remark for people, kept out of the data on stdout."""
     print(safe(text), file=sys.stderr)
@@ -53,8 +63,6 @@ def print_json(value: object) -> None:
 
 
 def json_text(value: object, *, indent: bool = False) -> str:
-    import orjson
-
     text = orjson.dumps(value, option=orjson.OPT_UTC_Z | (orjson.OPT_INDENT_2 if indent else 0)).decode()
     # JSON lets the 8-bit control characters through, and some terminals obey them.
     return text if text.isascii() else text.translate({code: f"\\u{code:04x}" for code in range(128, 160)})

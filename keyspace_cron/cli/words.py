@@ -20,7 +20,7 @@ def length(span: timedelta) -> str:
     """To two units at most: 12ms, 1.5s, 3m 20s, 2d 4h."""
     seconds = span.total_seconds()
     if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.0f}ms"
+        return f"{seconds * 1000:.0f}ms" if seconds >= 0.001 else "<1ms"
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
     rest_s, parts = round(seconds), []

@@ -1,0 +1,142 @@
+"""Looking at jobs and their runs."""
+
+from datetime import datetime
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
+
+from keyspace_cron.cli import rows
+from keyspace_cron.cli.connection import connected
+from keyspace_cron.cli.options import (
+    InGroup,
+    InState,
+    JobId,
+    Json,
+    OnHost,
+    Search,
+    argument,
+    command_set,
+    option,
+)
+from keyspace_cron.cli.tables import print_facts, print_table, print_views
+from keyspace_cron.cli.terminal import json_text, print_json, say
+from keyspace_cron.cli.words import when
+from keyspace_cron.client.base import missing, within
+from keyspace_cron.client.client import Client
+from keyspace_cron.model.definition import effective
+from keyspace_cron.model.documents import document
+from keyspace_cron.model.masking import masked
+from keyspace_cron.model.run import FAILURES
+from keyspace_cron.model.views import StoredJob
+
+commands = command_set()
+
+_SOURCES = {"client": "added", "file": "applied or synced", "declared": "declared by a node"}
+
+
+async def stored_job(client: Client, id: str, history: int = 1) -> StoredJob:
+    if stored := await client.get(id, history=history):
+        return stored
+    raise missing("job", id)
+
+
+@commands.command("list")
+@connected
+async def list_jobs(
+    client: Client,
+    group: InGroup = None,
+    host: OnHost = None,
+    state: InState = None,
+    search: Search = None,
+    as_json: Json = False,
+) -> None:
+    """List jobs, in order of id."""
+    now = await client.now()
+    jobs = client.jobs(group=group, host=host, state=state, q=search)
+    nothing = "No job matches" if group or host or state or search else "There are no jobs"
+    await print_views(
+        jobs, as_json, rows.JOB, lambda one: rows.job(one, now), f"{nothing} in namespace {client.namespace}."
+    )
+
+
+@commands.command("show")
+@connected
+async def show(client: Client, id: JobId, as_json: Json = False) -> None:
+    """Show a job's state, its settings and where each comes from, and its latest runs."""
+    stored, now = await stored_job(client, id, history=5), await client.now()
+    if as_json:
+        print_json(document(stored))
+        return
+    print_facts(_state(stored, now))
+    if stored.definition:
+        group = await client.get_group(stored.job.group) if stored.job.group else None
+        say()
+        print_facts(_settings(document(stored.job), masked(group.group.to_dict()) if group else {}))
+    if latest := stored.active[::-1] + stored.history:
+        say()
+        print_table(rows.RUN, [rows.run(run, now) for run in latest])
+    if stored.failing:
+        failure = next((run for run in await client.runs(id) if run.error and run.status in FAILURES), None)
+        if failure and failure.error:
+            say()
+            say(f"Last failure, of run {failure.id}:", "red")
+            for line in failure.error.split("\n"):
+                say(f"  {line}")
+
+
+@commands.command("runs")
+@connected
+async def runs(
+    client: Client,
+    id: Annotated[str | None, argument("[ID]", "A job. Default: active runs and recent failures.")] = None,
+    limit: Annotated[int | None, option("N", "At most this many.", "--limit", "-n")] = None,
+    as_json: Json = False,
+) -> None:
+    """List a job's runs, newest first; or, with no id, all active runs and recent failures."""
+    if limit is not None:
+        within("--limit", limit, 1, 1000)
+    now = await client.now()
+    if id is None:
+        found = await client.active_runs(limit=limit or 100) + await client.recent_failures(
+            limit=limit or 100
+        )
+        await print_views(
+            found[:limit],
+            as_json,
+            ("JOB", *rows.RUN),
+            lambda run: (run.job_id, *rows.run(run, now)),
+            "No run is active, and none failed lately. For a job's history, give its id.",
+        )
+        return
+    if not (found := await client.runs(id)):
+        await stored_job(client, id)
+    await print_views(found[:limit], as_json, rows.RUN, lambda run: rows.run(run, now), "It has not run yet.")
+
+
+def _state(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:
+    state = rows.pause_text(stored.pause, now) if stored.pause else stored.state
+    if stored.paused_by in ("group", "host"):
+        state += f", by its {stored.paused_by}"
+    facts = {
+        "id": stored.id,
+        "state": state + (", failing" if stored.failing else ""),
+        "problem": stored.problem,
+    }
+    if job := stored.definition:
+        facts |= {"description": job.description, "schedule": job.describe(), "cron": job.cron}
+        facts |= {"group": job.group, "host": job.host}
+        for name, fire in (("next fire", stored.next_fire), ("last fire", stored.last_fire)):
+            facts[name] = fire and when(fire.astimezone(ZoneInfo(job.timezone)), now)
+    facts["source"] = _SOURCES[stored.source]
+    return [(name, value) for name, value in facts.items() if value]
+
+
+def _settings(job: dict[str, Any], group: dict[str, Any]) -> list[tuple[str, str]]:
+    facts = []
+    for name, (value, source) in effective(job, group).items():
+        text = value if isinstance(value, str) else json_text(value)
+        if source != "job":
+            text += " (default)" if source == "default" else " (from the group)"
+        elif name in ("args", "kwargs") and name in group:
+            text += f" with the group's {json_text(group[name])}"
+        facts.append((name, text))
+    return facts

@@ -1,0 +1,239 @@
+"""Checks a namespace, its Redis and its nodes. An error stops or loses work; a warning only puts it at risk."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from keyspace_cron.client.client import Client
+from keyspace_cron.model.definition import HANDLER_TARGET, effective
+from keyspace_cron.model.errors import StoreError, StoreRefused
+from keyspace_cron.model.views import Stats, StoredJob
+from keyspace_cron.store import channels, checks, server, totals
+
+HISTORY_ROW_BYTES = 60
+MAX_CLOCK_OFFSET_MS = 1000
+_ACL_FIX = "grant it; docs/production.md has the ACL rule"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    level: Literal["ok", "warning", "error"]
+    check: str
+    what: str
+    fix: str = ""
+
+
+async def diagnose(client: Client) -> list[Finding]:
+    """Run every check. It reads every job once, and leaves nothing behind in Redis."""
+    try:
+        await client.ping()
+    except StoreError as error:
+        return [_failure("connection", error)]
+    findings = []
+    for name, check in (
+        ("connection", _connection),
+        ("permissions", _permissions),
+        ("notifications", _notifications),
+        ("eviction", _eviction),
+        ("persistence", _persistence),
+        ("clock", _clock),
+        ("jobs", _jobs),
+        ("declarations", _declarations),
+    ):
+        try:
+            findings += await check(client)
+        except StoreError as error:
+            findings.append(_failure(name, error))
+    return findings
+
+
+def work_findings(stats: Stats) -> Iterator[Finding]:
+    """What the totals alone say about whether work gets done."""
+    working = [node for node in stats.nodes if node.live and not node.paused and not node.draining]
+    if working:
+        yield Finding("ok", "nodes", f"{len(working)} taking runs")
+    else:
+        what = "every node is paused, stopping or dead" if stats.nodes else "no node is running"
+        fix = "start one with `keyspace-cron run`, or resume one with `keyspace-cron node resume NAME`"
+        yield Finding("error" if stats.overdue or stats.waiting else "warning", "nodes", what, fix)
+    if working and stats.overdue:
+        fix = "look for a handler that blocks the event loop (`keyspace-cron node list`), or add a node"
+        yield Finding("warning", "jobs", f"overdue: {stats.overdue:,}", fix)
+    for queue in stats.queues if working else ():
+        if not queue.served:
+            what = f"runs waiting for {queue.target}, which no working node has: {queue.waiting:,}"
+            yield Finding("error", "handlers", what, "start a node that has it, or correct the job's handler")
+    if stats.failing:
+        yield Finding("warning", "jobs", f"failing: {stats.failing:,}", "see why with `keyspace-cron runs`")
+    if stats.broken:
+        what = f"set aside as unreadable: {stats.broken:,}, such as {_some(list(stats.set_aside))}"
+        yield Finding("error", "jobs", what, "store each again, or remove it")
+    if stats.emptied_at:
+        what = f"Redis was found to have lost this namespace's data at {stats.emptied_at:%Y-%m-%d %H:%M} UTC"
+        yield Finding("warning", "data", what, "restore jobs with `keyspace-cron apply` and an export")
+
+
+def _failure(check: str, error: StoreError) -> Finding:
+    what, _, fix = str(error).rpartition("; ")
+    return Finding("error", check, what, fix) if what else Finding("error", check, fix, "see Redis's log")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+
+
+def _megabytes(size_bytes: int) -> str:
+    return f"{size_bytes / 2**20:,.1f} MiB"
+
+
+async def _connection(client: Client) -> list[Finding]:
+    about = await server.info(client.store, "server")
+    name, version = (
+        ("Valkey", about["valkey_version"])
+        if "valkey_version" in about
+        else ("Redis", about.get("redis_version"))
+    )
+    what = f"{name} {version or '(version hidden)'} at {client.url}, namespace {client.namespace}"
+    if version and tuple(map(int, version.split(".")[:2])) < (6, 2):
+        return [Finding("error", "connection", what, "upgrade to Redis 6.2 or newer")]
+    return [Finding("ok", "connection", what)]
+
+
+async def _permissions(client: Client) -> list[Finding]:
+    findings = []
+    if denied := await checks.denied_commands(client.store):
+        findings.append(
+            Finding("error", "permissions", f"this user may not send {', '.join(denied)}", _ACL_FIX)
+        )
+    if not await checks.may_share_news(client.store):
+        what = "this user may not use the namespace's channel, so new work can start up to a second late"
+        findings.append(Finding("warning", "permissions", what, _ACL_FIX))
+    return findings or [
+        Finding("ok", "permissions", "every command that is needed was tried, and is allowed")
+    ]
+
+
+async def _notifications(client: Client) -> list[Finding]:
+    if await channels.events_arrive(client.store):
+        return [Finding("ok", "notifications", "a probe key expired, and its event arrived")]
+    flags = await server.setting(client.store, "notify-keyspace-events")
+    if flags is not None and "E" in flags and ("x" in flags or "A" in flags):
+        fix = f"let this user subscribe to {channels.expiry_channel(client.store).decode()}"
+    elif flags == "":
+        fix = "a node turns them on as it starts, if it may; or set notify-keyspace-events to Ex"
+    else:
+        fix = "add E and x to notify-keyspace-events, in redis.conf or your provider's settings"
+    return [
+        Finding(
+            "warning", "notifications", "no expiry event arrived; the sweep still fires jobs on time", fix
+        )
+    ]
+
+
+async def _eviction(client: Client) -> list[Finding]:
+    try:
+        await server.check_eviction(client.store)
+    except StoreRefused as error:
+        what, _, fix = str(error).partition(". Set it")
+        try:
+            await client.check_eviction()
+        except StoreRefused:
+            return [Finding("error", "eviction", what, f"set it{fix}")]
+        return [Finding("warning", "eviction", what, "set it to noeviction or a volatile-* policy")]
+    memory = await server.info(client.store, "memory")
+    if policy := memory.get("maxmemory_policy") or await server.setting(client.store, "maxmemory-policy"):
+        return [Finding("ok", "eviction", f"jobs cannot be evicted (maxmemory-policy {policy})")]
+    fix = "make sure that maxmemory-policy is noeviction or volatile-*"
+    return [Finding("warning", "eviction", "the server does not tell its policy", fix)]
+
+
+async def _persistence(client: Client) -> list[Finding]:
+    disk = await server.info(client.store, "persistence")
+    if "err" in (disk.get("aof_last_write_status"), disk.get("rdb_last_bgsave_status")):
+        return [Finding("error", "persistence", "Redis cannot write to its disk", "free space; see its log")]
+    if disk.get("aof_enabled") == "1":
+        return [Finding("ok", "persistence", "the append-only file is on")]
+    if not disk:
+        what = "the server does not tell whether it keeps data on disk"
+    elif await server.setting(client.store, "save") == "":
+        what = "nothing is kept on disk: a restart of Redis loses every job that is not declared"
+    else:
+        what = "the append-only file is off: a crash of Redis loses all changes since its last snapshot"
+    return [Finding("warning", "persistence", what, "set appendonly yes")]
+
+
+async def _clock(client: Client) -> list[Finding]:
+    offsets_ms = {f"node {node.name}": node.clock_offset_ms for node in await client.nodes() if node.live}
+    offsets_ms["this machine"] = client.store.clock.local_lead_ms
+    fix = "run NTP on both; jobs fire by Redis's clock, and webhook receivers check signature times"
+    return [
+        Finding(
+            "warning",
+            "clock",
+            f"{who} is {abs(ms) / 1000:.1f} s {'ahead of' if ms > 0 else 'behind'} Redis",
+            fix,
+        )
+        for who, ms in offsets_ms.items()
+        if abs(ms) > MAX_CLOCK_OFFSET_MS
+    ] or [Finding("ok", "clock", f"within {max(map(abs, offsets_ms.values())):.0f} ms of Redis's")]
+
+
+async def _jobs(client: Client) -> list[Finding]:
+    """One pass over the jobs serves two checks: who can run them, and how much their history will grow."""
+    stats = await client.stats()
+    live = [node for node in stats.nodes if node.live]
+    # Handlers with waiting runs are reported with those.
+    covered = {name for node in live for name in node.handlers}
+    covered |= {queue.target.removeprefix(HANDLER_TARGET) for queue in stats.queues}
+    groups = {stored.group.name: stored.group.canonical async for stored in client.groups()}
+    orphans: dict[str, list[str]] = {}
+    rows_to_come = 0
+    async for stored in client.jobs(history=0):
+        if stored.definition is None or stored.state in ("finished", "retired"):
+            continue
+        settings = effective(stored.job.canonical, groups.get(stored.job.group or "", {}))
+        rows_to_come += _rows_to_come(stored, settings["history"][0])
+        if live and "handler" in settings and settings["handler"][0] not in covered:
+            ids = orphans.setdefault(settings["handler"][0], [])
+            ids += [stored.id][: 6 - len(ids)]
+    fix = "start a node that has it, or correct the handler's name"
+    unrunnable = [
+        Finding("error", "handlers", f'no live node has the handler "{handler}", needed by {_some(ids)}', fix)
+        for handler, ids in list(orphans.items())[:20]
+    ]
+    findings = [await _memory(client, rows_to_come * HISTORY_ROW_BYTES), *work_findings(stats), *unrunnable]
+    if live and not any(finding.check == "handlers" for finding in findings):
+        findings.append(Finding("ok", "handlers", "every job has a live node that can run it"))
+    return findings
+
+
+def _rows_to_come(stored: StoredJob, history: int) -> int:
+    return min(history, 1) if stored.job.at else max(history - stored.run_count, 0)
+
+
+async def _memory(client: Client, growth_bytes: int) -> Finding:
+    memory = await server.info(client.store, "memory")
+    growth = f"history will add about {_megabytes(growth_bytes)}"
+    if "used_memory" not in memory:
+        return Finding("warning", "memory", f"the server does not tell; {growth}", "check that it has room")
+    used_bytes = int(memory["used_memory"])
+    limit_bytes = int(memory.get("maxmemory", 0)) or int(memory.get("total_system_memory", 0))
+    what = f"{_megabytes(used_bytes)}{f' of {_megabytes(limit_bytes)}' if limit_bytes else ''} used; {growth}"
+    if not limit_bytes or used_bytes + growth_bytes < 0.8 * limit_bytes:
+        return Finding("ok", "memory", what)
+    level: Literal["warning", "error"] = "error" if used_bytes >= limit_bytes else "warning"
+    return Finding(level, "memory", what, "give Redis more memory, or lower the jobs' `history`")
+
+
+async def _declarations(client: Client) -> list[Finding]:
+    declaring = [node for node in await client.nodes() if node.live and node.manifest]
+    if not declaring:
+        return []
+    newest, findings = declaring[0], []
+    for node in {node.manifest: node for node in declaring if node.manifest != newest.manifest}.values():
+        if names := await totals.disagreements(client.store, newest.manifest, node.manifest):
+            what = f"nodes {newest.name} and {node.name} disagree on {_some(sorted(names))}; the first wins"
+            findings.append(
+                Finding("warning", "declarations", what, "finish the deploy, or stop the older node")
+            )
+    return findings or [Finding("ok", "declarations", "the nodes agree on every declared job")]
