@@ -13,6 +13,7 @@ from tests.chaos.fleet import NAMESPACE, PATIENCE_S
 from tests.support.waiting import eventually
 
 AT_ONCE = 2
+SLOW_LINK_S = 0.15  # each way: a claim then runs out before its commit arrives, and nodes race for the fire
 
 
 class Faults:
@@ -34,7 +35,12 @@ class Faults:
                 if not self._deck:
                     self._deck = [self.kill, self.restart, self.freeze, self.refuse, self.black_hole]
                     self._deck += [self.deafen, self.cut, self.drop_replies, self.drop_replies]
-                    self._deck += [self.flush_scripts, self.delete_timers, self.restart_redis]
+                    self._deck += [
+                        self.flush_scripts,
+                        self.delete_timers,
+                        self.restart_redis,
+                        self.slow_links,
+                    ]
                     self._random.shuffle(self._deck)
                 await self._deck.pop()()
                 await asyncio.sleep(min(self._random.uniform(0, longest_gap_s), (end_ms - now_ms()) / 1000))
@@ -100,6 +106,17 @@ class Faults:
             self._operator_proxy.drop_next_reply(script(self._random.choice(["put", "delete", "pause"])).sha)
             with suppress(AssertionError):  # a trap that has not sprung yet stays set
                 await eventually(dropped[0].is_set, 1)
+
+    async def slow_links(self):
+        async with self._server_lock, self._logged("slow links"):
+            self._delay_links(SLOW_LINK_S)
+            await asyncio.sleep(2.5)
+            self._delay_links(0)
+
+    def _delay_links(self, delay_s):
+        for seat in self._seats:
+            seat.proxy.delay_s = delay_s
+            seat.proxy.cut()  # only new connections take the delay
 
     async def flush_scripts(self):
         async with self._server_lock, self._logged("script flush"):

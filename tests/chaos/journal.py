@@ -32,6 +32,7 @@ class Journals:
                 rows = ((path.stem, *json.loads(line)) for line in lines if line.endswith("\n"))
                 self._lines.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
         self._lines.execute("CREATE INDEX by_job ON lines (job, fire)")
+        self._lines.commit()
 
     def close(self):
         self._lines.close()
@@ -40,10 +41,9 @@ class Journals:
         found = self._lines.execute("SELECT node, value, at FROM lines WHERE event = 'stall'")
         return [Fault("stall", *row) for row in found]
 
-    def first_starts(self):
-        return dict(
-            self._lines.execute("SELECT fire, min(at) FROM lines WHERE event = 'began' GROUP BY fire")
-        )
+    def ticks(self):
+        query = "SELECT fire, min(at) FROM lines WHERE job GLOB 'tick-*' GROUP BY fire"
+        return dict(self._lines.execute(query))
 
     def job_ids(self):
         return {job for (job,) in self._lines.execute("SELECT DISTINCT job FROM lines WHERE job != ''")}

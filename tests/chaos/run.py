@@ -64,7 +64,7 @@ async def fault_run(seed, duration_s, folder):
         log = faults.log + [start for seat in seats for start in seat.starts]
         with closing(Journals(folder)) as journals:
             log += journals.stalls()
-            checker = Checker(Timeline(log, journals.first_starts()), GROUP_LIMITS)
+            checker = Checker(Timeline(log, journals.ticks()), GROUP_LIMITS)
             await _check_jobs(checker, workload, journals, server)
         await _check_leftovers(checker, observer, folder)
         return Result(checker, log, len(workload.lives), workload.changes)

@@ -20,7 +20,7 @@ class Story:
         self.life = Life("job", schedules=[schedule], versions=[stored], **policy)
         self.trace = Trace()
         self.faults = [Fault("start", node, 0, 100) for node in "ab"]
-        self.first_starts = {fire_ms: fire_ms + 5 for fire_ms in range(1000, 90_000, 500)}
+        self.ticks = {fire_ms: fire_ms + 5 for fire_ms in range(1000, 90_000, 500)}
         for fire_ms in FIRES:
             run_id = f"run-{fire_ms}"
             self.trace.attempts.append(
@@ -30,7 +30,7 @@ class Story:
         self.attempt, self.row = self.trace.attempts[1], self.trace.rows[1]  # of the fire at 20 s
 
     def found(self):
-        checker = Checker(Timeline(self.faults, self.first_starts), {"limited": 1})
+        checker = Checker(Timeline(self.faults, self.ticks), {"limited": 1})
         checker.check(self.life, self.trace)
         checker.finish()
         return set(checker.violations)
@@ -49,7 +49,7 @@ class Story:
 
     def outage(self, start_ms, end_ms):
         self.faults.append(Fault("redis restart", None, start_ms, end_ms))
-        self.first_starts |= dict.fromkeys(range(start_ms, end_ms, 500), end_ms)
+        self.ticks |= dict.fromkeys(range(start_ms, end_ms, 500), end_ms)
 
 
 @pytest.fixture

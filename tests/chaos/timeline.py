@@ -1,11 +1,12 @@
 """What the faults can explain, and what they cannot.
 
 A fault excuses only the process that it struck, only the attempts in flight there, and only if it was long
-enough to cost a lease. Cut connections, dropped replies, flushed scripts, deleted timers and a restart of
-Redis never excuse a repeat by themselves.
+enough to cost a lease. Cut or slow connections, dropped replies, flushed scripts, deleted timers and a
+restart of Redis never excuse a repeat by themselves.
 
 Delays are judged by the fleet's own progress instead of by a fixed time, so a starved machine raises no
-alarm: once a later fire has started, an earlier one has no reason left to wait.
+alarm. A one-off job ticks twice a second, and what is due is claimed in order, so once a later tick has
+started, an earlier fire has no reason left to wait.
 """
 
 from bisect import bisect_left
@@ -14,8 +15,9 @@ from typing import NamedTuple
 
 from tests.chaos.evidence import FOREVER, LEASE_MS
 
-OVERTAKE_MS = 1000  # how far a fire can fall behind later ones, when claims of it are lost
+OVERTAKE_MS = 900  # how far a fire can fall behind later ones, when claims of it are lost
 STANDSTILL_MS = 3000
+LAST_TICKS = 6  # have too few after them to tell a standstill from a delay on one node
 # The last renewal may be a quarter of a lease old when a fault strikes; a second more is for a busy machine.
 SILENCE_MS = LEASE_MS * 3 // 4 - 1000
 
@@ -30,6 +32,7 @@ AFTERMATH_MS = {
     "refuse": (300, 1000),
     "black hole": (1300, 11_000),
     "redis restart": (300, 1000),
+    "slow links": (300, 1000),
 }
 
 
@@ -61,10 +64,10 @@ def _spells(faults, aftermath):
 
 
 class Timeline:
-    def __init__(self, faults, first_starts):
-        """`first_starts` maps each instant to when the first run of a fire at that instant began."""
-        self._fires = sorted(first_starts)
-        self._starts = list(accumulate((first_starts[fire] for fire in reversed(self._fires)), min))[::-1]
+    def __init__(self, faults, ticks):
+        """`ticks` maps the instant of each tick to when its run began."""
+        self._fires = sorted(ticks)
+        self._starts = list(accumulate((ticks[fire] for fire in reversed(self._fires)), min))[::-1]
         self.born_ms = {fault.node: fault.start_ms for fault in faults if fault.kind == "start"}
         self.died_ms = {fault.node: fault.end_ms for fault in faults if fault.kind in ("kill", "restart")}
         self._troubles, self._losses = {}, {}
@@ -77,14 +80,17 @@ class Timeline:
 
     def _find_losses(self, node, faults):
         for start_ms, end_ms, kinds in _spells(faults, lambda kind: AFTERMATH_MS[kind][0]):
-            long = end_ms - start_ms >= SILENCE_MS and kinds - {"redis restart", "start"}
+            long = end_ms - start_ms >= SILENCE_MS and kinds - {"redis restart", "slow links", "start"}
             if long or kinds & {"kill", "restart"}:
                 stuck_ms = max(one.start_ms for one in self._troubles[node] if one.start_ms <= start_ms)
                 yield Loss(stuck_ms, start_ms + (0 if "restart" in kinds else SILENCE_MS), end_ms)
 
     def handled_by(self, due_ms):
         """By when a fleet in working order has dealt with what came due then."""
-        index = bisect_left(self._fires, due_ms + OVERTAKE_MS)
+        return self._reached(self._reached(due_ms) + OVERTAKE_MS)
+
+    def _reached(self, due_ms):
+        index = bisect_left(self._fires, due_ms)
         return self._starts[index] if index < len(self._starts) else FOREVER
 
     def heard_by(self, node, at_ms):
@@ -118,7 +124,7 @@ class Timeline:
 
     def standstills(self):
         """Each (fire, start, process) where nothing started for long, though that process had no trouble."""
-        for fire_ms, start_ms in zip(self._fires, self._starts, strict=True):
+        for fire_ms, start_ms in zip(self._fires[:-LAST_TICKS], self._starts, strict=False):
             if start_ms - fire_ms > STANDSTILL_MS:
                 for node, spells in self._troubles.items():
                     alive = self.born_ms[node] < fire_ms and start_ms < self.died_ms.get(node, FOREVER)

@@ -68,6 +68,8 @@ class Workload:
         for number in range(ONE_OFFS):
             at_ms = self._random.randrange(self._start_ms, self._end_ms, TICK_MS)
             drafts.append(self._one_off(f"once-{number}", at_ms))
+        for at_ms in range(self._start_ms, self._end_ms + 1, TICK_MS):
+            drafts.append(self._one_off(f"tick-{at_ms - self._start_ms}", at_ms))
         for number in range(DISTANT):
             drafts.append(self._one_off(f"distant-{number}", self._end_ms + 3_600_000 + number))
             drafts[-1][1].unhandled_ms = drafts[-1][1].first_ms

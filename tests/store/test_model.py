@@ -25,7 +25,7 @@ from keyspace_cron.timing.instants import from_ms, to_ms
 from tests.chaos.workload import why_passed
 from tests.store.model import GRACE_MS, HISTORY, Model
 
-EXAMPLES = int(os.environ.get("KEYSPACE_CRON_MODEL_EXAMPLES", 60))
+EXAMPLES = int(os.environ.get("KEYSPACE_CRON_MODEL_EXAMPLES", 120))
 BEGINNING_MS = to_ms(datetime(2100, 1, 1, tzinfo=UTC))  # so that no timer key expires
 LEASE_MS, HIDDEN_MS = 10_000, 200
 IDS = ("a", "b", "c")
