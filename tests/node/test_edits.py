@@ -1,0 +1,116 @@
+"""Editing and deleting jobs that have fired."""
+
+import pytest
+
+from keyspace_cron import Fail, Retry
+from tests.node.helpers import at, caught_up, ended, job, minutely, reaches, retrying
+from tests.support.waiting import eventually
+
+
+async def test_storing_a_finished_job_again_does_not_run_it_again(client, node, work):
+    once = job(at="2020-01-01T00:00Z")
+    await client.put(once)
+    await reaches(client, "finished")
+    assert await client.put(once) == "unchanged"
+    assert await client.put(once.replace(description="done")) == "changed"
+    assert await client.put(once.replace(timezone="Europe/Berlin")) == "changed"
+    await caught_up(client)
+    assert len(work.runs) == 1
+
+
+async def test_a_moved_one_off_runs_only_at_its_new_time(travel, client, node, work):
+    await client.put(job(at=at("12:00")))
+    await client.put(job(at=at("13:00")))
+    await travel("12:00:05")
+    await travel("13:00:05")
+    assert work.fires == [at("13:00")]
+
+
+async def test_a_one_off_can_store_its_own_next_run(client, start):
+    calls = []
+
+    async def again():
+        calls.append(1)
+        if len(calls) < 3:
+            await client.put(job(handler="again", delay="5ms"))
+
+    await start(again)
+    await client.put(job(handler="again"))
+    assert [run.status for run in await ended(client, 3)] == ["succeeded"] * 3
+
+
+async def test_a_run_keeps_the_definition_that_it_was_created_with(travel, client, node, work):
+    work.error = Retry(after="10m")
+    await client.put_group({"name": "group", "handler": "work", "args": ["old"]})
+    await client.put(job(cron="0 * * * *", group="group", args=["old"]))
+    await travel("12:00:05")
+    await retrying(client)
+    work.error = None
+    await client.edit("job", {"args": ["new"]})
+    await client.put_group({"name": "group", "handler": "work", "args": ["new"]})
+    await travel("12:30:00")
+    await ended(client)
+    await travel("13:00:05")
+    assert [args for args, _ in work.arguments] == [["old", "old"], ["old", "old"], ["new", "new"]]
+
+
+async def test_a_result_does_not_undo_an_edit_made_during_the_run(client, node, work):
+    work.hold()
+    await client.put(job())
+    await work.called()
+    await client.put(job(every="1h"))
+    edited = await client.get("job")
+    work.release()
+    stored = await reaches(client, "scheduled")
+    assert (stored.job, stored.next_fire) == (edited.job, edited.next_fire)
+
+
+async def test_deleting_drops_the_next_fire_waiting_runs_and_retries(travel, client, node, work):
+    work.error = Retry(after="10m")
+    await client.put_many([job(), minutely("next"), job("waiting", handler="absent")])
+    await retrying(client)
+    assert await client.delete_many(["job", "next", "waiting", "unknown"]) == ["job", "next", "waiting"]
+    await travel("13:00:00")
+    assert len(work.runs) == 1
+    assert await client.active_runs() == []
+
+
+async def no_runs(client):
+    return not await client.active_runs()
+
+
+@pytest.mark.parametrize("error", [None, Fail(), Retry(after=0)], ids=["success", "failure", "retry"])
+@pytest.mark.parametrize("recreated", [False, True], ids=["deleted", "recreated"])
+async def test_the_result_of_a_deleted_job_touches_nothing(client, node, work, error, recreated):
+    work.hold()
+    work.error = error
+    await client.put(job())
+    await work.called()
+    await client.delete("job")
+    if recreated:
+        await client.put(job(every="1h"))
+    before = await client.get("job")
+    assert work.running == 1
+
+    work.release()
+    await eventually(lambda: no_runs(client))
+    assert await client.get("job") == before
+    assert (await client.runs("job"), len(work.runs)) == ([], 1)
+
+
+async def test_the_attempt_of_a_deleted_job_can_still_be_cancelled(client, node, work):
+    work.hold()
+    await client.put(job())
+    await work.called()
+    await client.delete("job")
+    assert await client.cancel_run("job") == 1
+    await eventually(lambda: no_runs(client))
+    assert work.running == 0
+
+
+async def test_a_recreated_job_runs_the_same_instant_under_a_new_run_id(client, node, work):
+    for _ in range(2):
+        await client.put(job(at="2020-01-01T00:00Z"))
+        await ended(client)
+        await client.delete("job")
+    assert len({run.id for run in work.runs}) == 2

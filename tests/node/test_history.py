@@ -1,0 +1,118 @@
+"""What is kept of runs and finished jobs, and what becomes of records that cannot be read."""
+
+from datetime import timedelta
+
+import pytest
+
+from keyspace_cron import Fail, StoreRefused
+from keyspace_cron.testing import run_now
+from tests.node.helpers import at, contents, ended, job, minutely, outcome, reaches, trace
+from tests.support.waiting import eventually
+
+
+@pytest.mark.parametrize("history", [0, 3])
+async def test_the_last_failure_outlives_the_bound_on_history(client, node, work, history):
+    await client.put(job(manual=True, history=history))
+    work.error = Fail("once")
+    failure = await run_now(node, "job")
+    assert [run.id for run in await client.runs("job")] == [failure.id]
+    assert (await client.get("job")).failing
+
+    work.error = None
+    later = [(await run_now(node, "job")).id for _ in range(5)]
+    assert [run.id for run in await client.runs("job")] == [*later[::-1][:history], failure.id]
+    assert not (await client.get("job")).failing
+    assert [(run.id, run.error) for run in await client.recent_failures()] == [(failure.id, "once")]
+
+
+async def test_a_run_ends_a_streak(travel, client, node):
+    await client.put(minutely())
+    await client.skip_next("job")
+    await client.skip_next("job")
+    await travel("12:02:05")
+    await ended(client, 2)
+    await client.skip_next("job")
+    rows = await ended(client)
+    assert trace(rows) == [("skipped", "12:00", 2), ("succeeded", "12:02", 1), ("skipped", "12:03", 1)]
+    assert rows[0].last_scheduled_at == at("12:01")
+
+
+async def test_nothing_is_left_of_a_deleted_job_that_ran_often(
+    travel, redis_server, namespace, client, node, work
+):
+    await client.put_group({"name": "group", "handler": "work"})
+    await client.put_host({"name": "host"})
+    thousand = {"every": "1s", "start": at("12:00"), "max_runs": 1000, "misfire": "all"}
+    await client.put(job("doomed", group="group", host="host", **thousand))
+    await client.pause("doomed")
+    await client.resume("doomed")
+    work.error = Fail()
+    await travel("12:16:39")
+    await eventually(lambda: len(work.runs) == 1000, 90)
+    await reaches(client, "finished", "doomed")
+    assert len(await client.runs("doomed")) == 20
+
+    assert await client.delete("doomed")
+    left = repr(contents(redis_server.admin, namespace))
+    assert "doomed" not in left
+    assert work.runs[-1].id not in left
+
+
+async def test_finished_jobs_are_removed_after_a_day_or_thirty_unless_synced(travel, client, node):
+    async def only(*ids):
+        return [stored.id async for stored in client.jobs()] == list(ids)
+
+    await client.put_group({"name": "group", "handler": "work"})
+    await client.sync([{"id": "synced", "at": "2020-01-01T00:00Z"}], group="group")
+    await client.put(job("manual", manual=True))
+    await outcome(client, id="succeeded")
+    await outcome(client, id="failed", handler="marker", args=["surplus"], retries=0)
+    await outcome(client, id="revived")
+    await client.put(job("revived", delay="90d"))
+
+    await travel(at("12:00") + timedelta(hours=23))
+    assert await only("failed", "manual", "revived", "succeeded", "synced")
+    await travel(at("12:00") + timedelta(days=29))
+    await eventually(lambda: only("failed", "manual", "revived", "synced"))
+    await travel(at("12:00") + timedelta(days=31))
+    await eventually(lambda: only("manual", "revived", "synced"))
+
+
+@pytest.mark.parametrize(
+    ("part", "damage"),
+    [("spec", b"\x80\x04junk"), ("spec", b'{"cron":"?!"}\n{}\n'), ("state", b"junk")],
+)
+async def test_a_corrupt_record_is_set_aside_until_it_is_stored_again(
+    travel, redis_server, namespace, client, node, work, part, damage
+):
+    key = f"kcron:{{{namespace}}}:{part}"
+    await client.put_many(minutely(id) for id in ("a", "bad", "c"))
+    redis_server.admin.hset(key, "bad", damage)
+    await travel("12:00:05")
+
+    assert sorted(run.job_id for run in work.runs) == ["a", "c"]
+    stored = await client.get("bad")
+    assert stored.state == "broken"
+    assert "store the job" in stored.problem
+    assert list((await client.stats()).set_aside) == ["bad"]
+    assert [one.id async for one in client.jobs(state="broken")] == ["bad"]
+    assert redis_server.admin.hstrlen(key, "bad") == len(damage)
+    if part == "spec":
+        with pytest.raises(StoreRefused, match="set aside"):
+            _ = stored.job
+
+    await client.put(minutely("bad"))
+    await travel("12:01:05")
+    assert (await ended(client, id="bad"))[-1].status == "succeeded"
+    assert (await client.stats()).set_aside == {}
+
+
+async def test_totals_count_how_runs_ended(client, node):
+    await outcome(client, id="good")
+    await outcome(client, id="bad", handler="marker", args=["surplus"], retries=0)
+    stats = await client.stats()
+    assert (stats.jobs, stats.failing, stats.running, stats.waiting) == (2, 1, 0, 0)
+    assert {status: count for status, count in stats.runs.items() if count} == {"succeeded": 1, "failed": 1}
+    minutes = await client.activity()
+    assert (sum(one.runs for one in minutes), sum(one.failures for one in minutes)) == (2, 1)
+    assert [stored.id async for stored in client.jobs(state="failing")] == ["bad"]
