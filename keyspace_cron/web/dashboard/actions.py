@@ -1,0 +1,111 @@
+"""The buttons: each is one call of the client, for one name or for every selected one."""
+
+from collections.abc import Mapping
+
+from aiohttp import web
+
+from keyspace_cron.client.base import missing
+from keyspace_cron.client.client import Client
+from keyspace_cron.model.errors import Conflict, InvalidInput, NotFound
+from keyspace_cron.web.access import CLIENT
+from keyspace_cron.web.dashboard import render, words
+
+MAX_SELECTED = 200
+_DONE = {
+    "pause": "Paused",
+    "resume": "Resumed",
+    "trigger": "Triggered",
+    "skip": "Skipped the next fire of",
+    "cancel": "Cancelled a run of",
+    "remove": "Removed",
+    "disable": "Disabled",
+    "enable": "Enabled",
+}
+
+
+async def act(request: web.Request) -> web.Response:
+    client, fields = request.app[CLIENT], await render.posted(request)
+    given = render.first_values(fields) | dict(request.query)
+    kind, verb, back = given.get("kind", ""), given.get("do", ""), given.get("back", "")
+    # A row's own button names its subject in the query, and leaves the selection alone.
+    names = list(dict.fromkeys(request.query.getall("name", fields.get("name", []))))
+    if kind not in ("job", "group", "host", "node") or verb not in _DONE:
+        raise InvalidInput("there is no such action")
+    if not 0 < len(names) <= MAX_SELECTED:
+        return render.redirect(request, back, f"Select from 1 to {MAX_SELECTED} {kind}s first.", "warn")
+    if verb == "remove" and "confirmed" not in given:
+        return await _confirm(request, kind, names, back)
+
+    done, refusals = [], []
+    for name in names:
+        try:
+            await _perform(client, kind, verb, name, given)
+            done.append(name)
+        except (Conflict, NotFound, InvalidInput) as error:
+            refusals.append(str(error))
+
+    subject = f"{kind} {done[0]}" if len(done) == 1 else words.counted(len(done), kind)
+    notice = f"{_DONE[verb]} {subject}." if done else ""
+    if refusals:
+        others = f" ({len(refusals) - 1} more were refused too)" if len(refusals) > 1 else ""
+        return render.redirect(request, back, f"{notice} Not done: {refusals[0]}{others}.".strip(), "bad")
+    is_gone = verb == "remove" and back.startswith(f"{kind}?")
+    return render.redirect(request, f"{kind}s" if is_gone else back, notice)
+
+
+async def _perform(client: Client, kind: str, verb: str, name: str, given: Mapping[str, str]) -> None:
+    until, hold, with_jobs = given.get("until", "").strip() or None, "hold" in given, "with_jobs" in given
+    match kind, verb:
+        case "job", "pause":
+            await client.pause(name, until=until, hold=hold)
+        case "job", "resume":
+            await client.resume(name)
+            stored = await client.get(name, history=0)
+            if stored and stored.paused_by:
+                raise Conflict(f"job {name} is still paused by its {stored.paused_by}")
+        case "job", "trigger":
+            run = await client.trigger(name)
+            if run.status == "skipped":
+                raise Conflict(f"the run of {name} was skipped ({run.reason})")
+        case "job", "skip":
+            await client.skip_next(name)
+        case "job", "cancel":
+            if not await client.cancel_run(name, run_id=given.get("run")):
+                raise Conflict(f"that run of {name} had ended already")
+        case "job", "remove":
+            if not await client.delete(name):
+                raise missing(kind, name)
+        case "group", "pause":
+            await client.pause_group(name, until=until, hold=hold)
+        case "group", "resume":
+            await client.resume_group(name)
+        case "group" | "host", "remove":
+            delete = client.delete_group if kind == "group" else client.delete_host
+            if not await delete(name, with_jobs=with_jobs):
+                raise missing(kind, name)
+        case "host", "disable":
+            await client.disable_host(name)
+        case "host", "enable":
+            await client.enable_host(name)
+        case "node", "pause":
+            await client.pause_node(name)
+        case "node", "resume":
+            await client.resume_node(name)
+        case _:
+            raise InvalidInput("there is no such action")
+
+
+async def _confirm(request: web.Request, kind: str, names: list[str], back: str) -> web.Response:
+    client, jobs = request.app[CLIENT], 0
+    for name in names if kind != "job" else ():
+        stored = await (client.get_group(name) if kind == "group" else client.get_host(name))
+        jobs += stored.jobs if stored else 0
+    return await render.page(
+        request,
+        "confirm",
+        stats=await client.stats(),
+        kind=kind,
+        names=names,
+        jobs=jobs,
+        back=render.own_page(back),
+    )

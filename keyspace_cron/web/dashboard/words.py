@@ -1,0 +1,176 @@
+"""Times, lengths and the condition of a job, as an operator would say them."""
+
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from keyspace_cron.model.definition import HANDLER_TARGET
+from keyspace_cron.model.run import FAILURES, Run
+from keyspace_cron.model.views import Stats, StoredJob
+
+Tone = Literal["good", "bad", "warn", "busy", "paused", "idle"]
+
+RUN_TONES: dict[str, Tone] = {
+    "succeeded": "good",
+    "running": "busy",
+    "waiting": "warn",
+    "overdue": "bad",
+    "missed": "warn",
+    "skipped": "idle",
+    "cancelled": "idle",
+    **dict.fromkeys(FAILURES, "bad"),
+}
+_ENDINGS = {"timed_out": "timed out", "cancelled": "was cancelled", "lost": "was lost with its node"}
+_UNITS_S = (("d", 86_400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def length(span: timedelta) -> str:
+    """At most two units, such as `12 ms`, `3.4 s` or `2h 5m`."""
+    seconds = max(span.total_seconds(), 0)
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 60 else _rounded(seconds)
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = (moment - now).total_seconds()
+    if abs(seconds) < 1:
+        return "in <1s" if seconds > 0 else "just now"
+    return f"in {_rounded(seconds)}" if seconds > 0 else f"{_rounded(-seconds)} ago"
+
+
+def exact(moment: datetime) -> str:
+    return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
+
+
+def first_line(text: str) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= 300 else line[:300] + "…"
+
+
+def target_name(target: str) -> str:
+    """A queue's target in words."""
+    name = target.removeprefix(HANDLER_TARGET)
+    return f"webhook {target}" if name == target else f"handler {name}"
+
+
+def _rounded(seconds: float) -> str:
+    whole_s = round(seconds)
+    for unit, unit_s, lesser, lesser_s in _UNITS_S:
+        count, rest_s = divmod(whole_s, unit_s)
+        if count:
+            shows_rest = count < 10 and rest_s >= lesser_s
+            return f"{count:,}{unit} {rest_s // lesser_s}{lesser}" if shows_rest else f"{count:,}{unit}"
+    return f"{whole_s}s"
+
+
+class Condition(NamedTuple):
+    """Whether a job ran, and if not, why."""
+
+    tone: Tone
+    label: str
+    sentence: str
+    error: str | None = None
+
+
+def last_failure(runs: list[Run]) -> Run | None:
+    return next((run for run in runs if run.status in FAILURES), None)
+
+
+def condition(stored: StoredJob, stats: Stats) -> Condition:
+    now, state = stats.now, stored.state
+    if state == "broken":
+        return Condition("bad", "Broken", "Set aside, and not firing.", stored.problem)
+    if state == "retired":
+        return Condition("idle", "Retired", "No live node declares it any more, so it does not fire.")
+
+    failure = last_failure(stored.history) if stored.failing else None
+    error = next((run.error for run in stored.active if run.error), failure.error if failure else None)
+    if state == "paused":
+        return Condition("paused", "Paused", _pause(stored, now), error)
+    if state == "overdue" and stored.next_fire:
+        cause = "no node has claimed it" if any(n.live for n in stats.nodes) else "no node is live"
+        return Condition("bad", "Overdue", f"Was due {relative(stored.next_fire, now)}, but {cause}.", error)
+
+    run = min(stored.active, key=lambda run: run.status == "waiting", default=None)
+    if stored.failing:
+        sentence = progress(run, stats) if run else _ended(failure or stored.last_run, now)
+        return Condition("bad", "Failing", sentence, error)
+    if run:
+        return Condition(RUN_TONES[run.status], run.status.capitalize(), progress(run, stats), error)
+    last = stored.last_run
+    tone = RUN_TONES[last.status] if last and state != "finished" else "idle"
+    sentence = "It keeps no history." if not last and stored.run_count else _ended(last, now)
+    return Condition(tone, state.capitalize(), sentence)
+
+
+def waiting_for(run: Run, stats: Stats) -> str:
+    """What a waiting run waits for, as the end of a sentence that starts with "Waiting"."""
+    if run.retry_at and run.retry_at > stats.now:
+        return f"to retry {relative(run.retry_at, stats.now)}"
+    reason = run.reason or "for a node"
+    target = reason.rpartition(" room for ")[2]
+    if any(queue.target == target and not queue.served for queue in stats.queues):
+        return f"because no working node can run {target_name(target)}"
+    return reason if reason.startswith(("for ", "to ")) else f"({reason})"
+
+
+def progress(run: Run, stats: Stats) -> str:
+    if run.status == "waiting":
+        failed = f"Attempt {run.attempt} failed. " if run.error else ""
+        return f"{failed}Waiting {waiting_for(run, stats)}."
+    started = f"Started {relative(run.started_at or run.scheduled_at, stats.now)} on {run.node}"
+    attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
+    return f"{started}{attempt}{', and past its timeout' if run.status == 'overdue' else ''}."
+
+
+def _ended(run: Run | None, now: datetime) -> str:
+    if run is None:
+        return "Has not run yet."
+    when = relative(run.finished_at or run.last_scheduled_at or run.scheduled_at, now)
+    if run.status in ("skipped", "missed"):
+        fires = "Last fire was" if run.count == 1 else f"Last {run.count:,} fires were"
+        return f"{fires} {run.status} {when} ({run.reason})."
+    attempts = f", after {run.attempt} attempts" if run.attempt > 1 else ""
+    return f"Last run {_ENDINGS.get(run.status, run.status)} {when}{attempts}."
+
+
+def _pause(stored: StoredJob, now: datetime) -> str:
+    subject = {
+        "group": f"Its group {stored.job.group} is paused",
+        "host": f"Its host {stored.job.host} is disabled",
+    }.get(stored.paused_by or "", "Paused")
+    pause = stored.pause
+    end = f"; resumes {relative(pause.until, now)}" if pause and pause.until else ""
+    if subject == "Paused" and not end:
+        end = " until someone resumes it"
+    return f"{subject}{end}.{' A fire due meanwhile is held.' if pause and pause.hold else ''}"
+
+
+def verdict(stats: Stats) -> Condition:
+    """The whole namespace in one sentence."""
+    live = [node for node in stats.nodes if node.live]
+    if not stats.jobs and not stats.broken:
+        return Condition("idle", "No jobs yet", f"{counted(len(live), 'node')} live, with nothing to run.")
+    if not live:
+        return Condition("bad", "No node is live", "Nothing runs until one is started.")
+    if all(node.paused or node.draining for node in live):
+        return Condition("bad", "Every node is paused or stopping", "Nothing starts until one is resumed.")
+    stranded = sum(queue.ready for queue in stats.queues if not queue.served)
+    troubles = [
+        f"{counted(number, noun)} {'is' if number == 1 else 'are'} {what}"
+        for number, noun, what in (
+            (stats.failing, "job", "failing"),
+            (stats.overdue, "job", "overdue"),
+            (stranded, "run", "waiting with no node"),
+            (stats.broken, "record", "broken"),
+        )
+        if number
+    ]
+    size = f"{counted(stats.jobs, 'job')} on {counted(len(live), 'node')}."
+    if troubles:
+        return Condition("bad", ", ".join(troubles), size)
+    return Condition("good", "Nothing is failing or overdue", size)
