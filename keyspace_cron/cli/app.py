@@ -23,8 +23,8 @@ COMMANDS = {
     "list": ("reading", "List jobs."),
     "show": ("reading", "Show a job's settings, next fires and latest runs."),
     "runs": ("reading", "List a job's runs, or all active runs and recent failures."),
-    "pause": ("control", "Pause jobs."),
-    "resume": ("control", "Resume paused jobs."),
+    "pause": ("control", "Pause a job."),
+    "resume": ("control", "Resume a paused job."),
     "trigger": ("control", "Run a job now."),
     "skip": ("control", "Leave out a job's next fire."),
     "cancel-run": ("control", "Cancel a job's active runs."),
@@ -54,6 +54,8 @@ class _LazyCommands(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # completion
+                return None
             guesses = get_close_matches(cmd_name.lower(), COMMANDS, 1)
             ctx.fail(f"No such command {cmd_name!r}." + "".join(f" Did you mean {g!r}?" for g in guesses))
         module, summary = COMMANDS[cmd_name]

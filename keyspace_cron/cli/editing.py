@@ -36,7 +36,7 @@ commands = command_set()
 @with_fields(Job)
 async def add(
     client: Client,
-    name: Annotated[str | None, argument("[ID]", "The job's id. Generated if left out.")] = None,
+    name: Annotated[str | None, argument("ID", "The job's id. Generated if left out.")] = None,
     hosts: Annotated[
         list[str] | None, option("A,B", "One job for each host, all or nothing: ID-A, ID-B.", "--hosts")
     ] = None,
@@ -82,9 +82,7 @@ async def add(
 @connected
 async def remove(
     client: Client,
-    ids: Annotated[
-        list[str] | None, argument("[ID]...", "The jobs. Or choose them with the options.")
-    ] = None,
+    ids: Annotated[list[str] | None, argument("ID...", "The jobs. Or choose them with the options.")] = None,
     group: InGroup = None,
     host: OnHost = None,
     state: InState = None,

@@ -26,6 +26,7 @@ _METAVARS = {
     "misfire": "once|all|skip",
 }
 _SWITCHES = {"manual": "--manual", "recover": "--recover/--no-recover", "enabled": "--enabled/--disabled"}
+_SWITCH_HELP = {"manual": "Only when triggered.", "enabled": "Disabling it pauses its jobs."}
 _WEBHOOK_PARTS = (
     keyword("method", Annotated[str | None, option("METHOD", "The webhook's. Default: POST.", "--method")]),
     keyword("headers", Annotated[list[str] | None, option("'NAME: VALUE'", "Repeatable.", "--header")]),
@@ -56,7 +57,7 @@ def with_fields(model: type[Model]) -> Callable[[F], F]:
 
 def _annotation(name: str, help: str) -> object:
     if name in _SWITCHES:
-        return Annotated[bool | None, flag(help.removeprefix("True: "), _SWITCHES[name])]
+        return Annotated[bool | None, flag(_SWITCH_HELP.get(name, help), _SWITCHES[name])]
     if name == "exclude":
         return Annotated[list[str] | None, option("DATES", help, "--exclude")]
     flags = ["--" + name.replace("_", "-"), *(["--tz"] if name == "timezone" else [])]

@@ -129,4 +129,5 @@ def _print_edit(edit: Edit) -> None:
         if edit.before.get(name) == edit.after.get(name):
             continue
         old, new = (json_text(side[name]) if name in side else "(unset)" for side in (before, after))
-        say(f"    {name}: a masked value changes" if old == new else f"    {name}: {old} -> {new}")
+        looks_alike = before.get(name) == after.get(name)
+        say(f"    {name}: a masked value changes" if looks_alike else f"    {name}: {old} -> {new}")

@@ -108,9 +108,7 @@ class Journal(logging.Handler):
 
     def _message(self, message: str, level: str, fields: dict[str, object]) -> bytes:
         if self._as_json:
-            message = message.encode(errors="backslashreplace").decode()
-            line = {"time": datetime.now(UTC), "level": level, "event": "message", "message": message}
-            return orjson.dumps(line | fields, option=_JSON_LINE)
+            return json_line(message, level, fields)
         return f"{_stamp()} {self._labels.get(level, level)} {_indented(message)}\n".encode()
 
     def _runs_as_json(self, batch: list[Run]) -> bytes:
@@ -143,6 +141,12 @@ class Journal(logging.Handler):
                 line += f": {_indented(run.error)}"
             lines.append(line)
         return ("\n".join(lines) + "\n").encode()
+
+
+def json_line(message: str, level: str, fields: dict[str, object]) -> bytes:
+    message = message.encode(errors="backslashreplace").decode()
+    line = {"time": datetime.now(UTC), "level": level, "event": "message", "message": message}
+    return orjson.dumps(line | fields, option=_JSON_LINE)
 
 
 def _stamp() -> str:

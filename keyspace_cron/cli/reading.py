@@ -87,7 +87,7 @@ async def show(client: Client, id: JobId, as_json: Json = False) -> None:
 @connected
 async def runs(
     client: Client,
-    id: Annotated[str | None, argument("[ID]", "A job. Default: active runs and recent failures.")] = None,
+    id: Annotated[str | None, argument("ID", "A job. Default: active runs and recent failures.")] = None,
     limit: Annotated[int | None, option("N", "At most this many.", "--limit", "-n")] = None,
     as_json: Json = False,
 ) -> None:
@@ -125,7 +125,7 @@ def _state(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:
         facts |= {"description": job.description, "schedule": job.describe(), "cron": job.cron}
         facts |= {"group": job.group, "host": job.host}
         for name, fire in (("next fire", stored.next_fire), ("last fire", stored.last_fire)):
-            facts[name] = fire and when(fire.astimezone(ZoneInfo(job.timezone)), now)
+            facts[name] = when(fire.astimezone(ZoneInfo(job.timezone)), now) if fire else None
     facts["source"] = _SOURCES[stored.source]
     return [(name, value) for name, value in facts.items() if value]
 

@@ -50,8 +50,7 @@ def run(one: Run, now: datetime) -> Row:
     details = [
         f"{one.count:,} fires" if one.count > 1 else "",
         "triggered" if one.triggered else "",
-        one.reason or "",
-        f"retry {relative(one.retry_at, now)}" if one.retry_at else "",
+        f"retry {relative(one.retry_at, now)}" if one.retry_at else one.reason or "",
         (one.error or "").partition("\n")[0],
     ]
     is_first_start = one.started_at and one.attempt == 1

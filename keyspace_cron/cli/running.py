@@ -17,7 +17,7 @@ import uvloop
 from keyspace_cron.cli import greeting
 from keyspace_cron.cli.app import exit_status
 from keyspace_cron.cli.connection import located
-from keyspace_cron.cli.journal import Journal, open_journal
+from keyspace_cron.cli.journal import Journal, json_line, open_journal
 from keyspace_cron.cli.options import (
     AllowEviction,
     Namespace,
@@ -28,7 +28,6 @@ from keyspace_cron.cli.options import (
     split_commas,
 )
 from keyspace_cron.cli.signals import STOP_SIGNALS, ignore_signals
-from keyspace_cron.cli.terminal import json_text
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.django import setup_django
 from keyspace_cron.model.base import shown
@@ -73,7 +72,7 @@ class _Site:
 @commands.command("run")
 def run(
     sources: Annotated[
-        list[str] | None, argument("[SOURCE]...", "Python files, modules, job files and folders of them.")
+        list[str] | None, argument("SOURCE...", "Python files, modules, job files and folders of them.")
     ] = None,
     redis: Redis = None,
     namespace: Namespace = None,
@@ -125,9 +124,9 @@ def run(
                     await stack.enter_async_context(node)
                     await greeting.jobs(journal, node)
                     yield
-                    journal.tell(f"stopping: runs under way get {drain} to end; signal again to hand them on")
 
-            _stay_up(service, node.hurry)
+            stopping = f"stopping: runs under way get {drain} to end; signal again to hand them on"
+            _stay_up(service, lambda: journal.tell(stopping), node.hurry)
         journal.tell("stopped")
 
 
@@ -153,7 +152,7 @@ def serve(
                     greeting.connection(journal, client, place, await site.open(stack, client))
                     yield
 
-            _stay_up(service, lambda: None)
+            _stay_up(service, lambda: journal.tell("stopping"), lambda: None)
         journal.tell("stopped")
 
 
@@ -168,11 +167,15 @@ def _journal(log_format: str) -> Iterator[Journal]:
     except KeyspaceCronError as error:
         if log_format == "text":
             raise
-        print(json_text({"level": "error", "event": "message", "message": str(error)}), file=sys.stderr)
+        sys.stderr.write(json_line(str(error), "error", {}).decode())
         raise typer.Exit(exit_status(error)) from None
 
 
-def _stay_up(service: Callable[[], AbstractAsyncContextManager[None]], hurry: Callable[[], None]) -> None:
+def _stay_up(
+    service: Callable[[], AbstractAsyncContextManager[None]],
+    announce: Callable[[], None],
+    hurry: Callable[[], None],
+) -> None:
     """Hold the service open until a signal. One during the start cancels it; a second one hurries."""
 
     async def main() -> None:
@@ -188,9 +191,11 @@ def _stay_up(service: Callable[[], AbstractAsyncContextManager[None]], hurry: Ca
         def on_signal() -> None:
             if stop.is_set():
                 hurry()
-            elif not is_up:
-                holding.cancel()
+                return
+            announce()
             stop.set()
+            if not is_up:
+                holding.cancel()
 
         holding = asyncio.create_task(hold())
         loop = asyncio.get_running_loop()

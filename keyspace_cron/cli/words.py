@@ -23,7 +23,8 @@ def length(span: timedelta) -> str:
         return f"{seconds * 1000:.0f}ms" if seconds >= 0.001 else "<1ms"
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    rest_s, parts = round(seconds), []
+    rest_s = round(seconds)
+    parts: list[str] = []
     for name, unit_s in _UNITS_S:
         count, rest_s = divmod(rest_s, unit_s)
         if count or parts:

@@ -1,4 +1,4 @@
-"""Checks a namespace, its Redis and its nodes. An error stops or loses work; a warning only puts it at risk."""
+"""Checks a namespace, its Redis and its nodes. An error stops or loses work; a warning puts it at risk."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -175,7 +175,7 @@ async def _clock(client: Client) -> list[Finding]:
         )
         for who, ms in offsets_ms.items()
         if abs(ms) > MAX_CLOCK_OFFSET_MS
-    ] or [Finding("ok", "clock", f"within {max(map(abs, offsets_ms.values())):.0f} ms of Redis's")]
+    ] or [Finding("ok", "clock", f"at most {max(map(abs, offsets_ms.values())):.1f} ms off Redis's")]
 
 
 async def _jobs(client: Client) -> list[Finding]:
