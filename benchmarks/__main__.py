@@ -13,31 +13,39 @@ from typing import Any
 
 from benchmarks import report
 from benchmarks.catalog import SYSTEMS, TOOLS, US, install, output_of
+from benchmarks.goals import Figures
+from benchmarks.groups import GROUPS, WORKLOADS
 from benchmarks.harness import Failed, NotReady, fresh_trial
-from benchmarks.workloads import WORKLOADS, Figures
 from tests.support.servers import server_program
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    groups = [f"{group}: {', '.join(members)}" for group, members in GROUPS.items() if group != "all"]
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n  ".join(["groups:", *groups, "all: every workload"]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)} (default: all)")
+    add("workloads", nargs="*", metavar="NAME", help="workloads or groups of them (default: side-by-side)")
     add("--only", metavar="SYSTEM,...", default=",".join(SYSTEMS), help="default: %(default)s")
     add("--repeat", metavar="N", type=int, default=1, help="report the median of N trials")
-    add("--jobs", metavar="N", type=int, default=10_000, help="jobs in a burst; 10 times that lie idle")
+    add("--jobs", metavar="N", type=int, default=10_000, help="jobs in a burst; the other sizes follow")
     add("--output", metavar="FILE", type=Path, default=TOOLS / "results.json", help="the results, as JSON")
     add("--chart", metavar="FILE", type=Path, help="the SVG chart (default: beside the results)")
     add("--merge", action="store_true", help="keep the earlier results that this run does not replace")
     options = parser.parse_args()
     options.only = [name.strip().lower() for name in options.only.split(",")]
-    for given, known in ((options.workloads, WORKLOADS), (options.only, SYSTEMS)):
+    for given, known in ((options.workloads, GROUPS | WORKLOADS), (options.only, SYSTEMS)):
         if unknown := [name for name in given if name not in known]:
             parser.error(f"{unknown[0]!r} is unknown; choose from {', '.join(known)}")
     if min(options.repeat, options.jobs) < 1:
         parser.error("--repeat and --jobs must be at least 1")
     options.plan = {
         name: [system for system in (US, *WORKLOADS[name].peers) if system in options.only]
-        for name in options.workloads or WORKLOADS
+        for chosen in options.workloads or ["side-by-side"]
+        for name in GROUPS.get(chosen, [chosen])
     }
     if not any(options.plan.values()):
         parser.error("none of those systems runs those workloads")

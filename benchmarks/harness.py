@@ -4,12 +4,14 @@ import json
 import os
 import select
 import signal
+import statistics
 import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from benchmarks.catalog import ROOT, SYSTEMS, TOOLS, US
@@ -18,6 +20,9 @@ from tests.support.servers import RedisServer
 
 REPLY_TIMEOUT_S = 900
 SETTLE_S = 30
+
+# A `Process`, or something else that answers an adapter's commands.
+Worker = Callable[..., Any]
 
 
 class Failed(Exception):
@@ -31,8 +36,9 @@ class NotReady(Failed):
 class Process:
     """An adapter in its own process; `process("store", jobs=...)` runs one of its commands."""
 
-    def __init__(self, command: tuple[str, ...], redis_url: str) -> None:
+    def __init__(self, command: tuple[str, ...], redis_url: str, namespace: str) -> None:
         env = {"BENCH_REDIS_URL": redis_url, "TZ": "UTC", "NODE_PATH": str(TOOLS / "node_modules")}
+        env["BENCH_NAMESPACE"] = namespace
         self._child = subprocess.Popen(
             command,
             cwd=ROOT,
@@ -73,10 +79,12 @@ class Trial:
     url: str
     redis: Any
     stack: ExitStack
+    folder: Path  # For scratch files.
+    namespace: str = "bench"
 
     def spawn(self, *command: str) -> Process:
         """Start the system's adapter, or another command that speaks the same way."""
-        process = Process(command or SYSTEMS[self.system].command, self.url)
+        process = Process(command or SYSTEMS[self.system].command, self.url, self.namespace)
         self.stack.callback(process.close)
         process.reply("start-up")
         return process
@@ -91,10 +99,19 @@ class Trial:
 @contextmanager
 def fresh_trial(system: str, jobs: int, margin: float) -> Iterator[Trial]:
     with RedisServer() as server, ExitStack() as stack:
-        yield Trial(system, jobs, margin, server.url, server.admin, stack)
+        yield Trial(system, jobs, margin, server.url, server.admin, stack, server.folder)
 
 
-def start_before(worker: Process, jobs: list[Spec], due_s: float) -> None:
+def require(holds: object, problem: str) -> None:
+    if not holds:
+        raise Failed(problem)
+
+
+def percentile(samples: list[float], rank: int) -> float:
+    return statistics.quantiles(samples, n=100, method="inclusive")[rank - 1]
+
+
+def start_before(worker: Worker, jobs: list[Spec], due_s: float) -> None:
     worker("start", schedules=sorted({(job["cron"], job["zone"]) for job in jobs if "cron" in job}))
     if time.time() > due_s - 0.3:
         raise NotReady("the jobs were due before the worker was ready")
@@ -109,7 +126,7 @@ def settle(problem: Callable[[], str | None]) -> None:
         time.sleep(0.2)
 
 
-def check_rearmed(worker: Process, jobs: list[Spec], due_s: int) -> None:
+def check_rearmed(worker: Worker, jobs: list[Spec], due_s: int) -> None:
     def problem() -> str | None:
         fires = worker("next_fires")
         # Each schedule fires again whole hours later. RedBeat's scores are up to a second early.
@@ -120,7 +137,7 @@ def check_rearmed(worker: Process, jobs: list[Spec], due_s: int) -> None:
     settle(problem)
 
 
-def check_ran_once(trial: Trial, worker: Process, witness: Process, due_s: list[float]) -> list[float]:
+def check_ran_once(trial: Trial, worker: Worker, witness: Worker, due_s: list[float]) -> list[float]:
     """Return how late each job was, in seconds. Job `n` was due at `due_s[n]`."""
 
     def unrecorded() -> str | None:

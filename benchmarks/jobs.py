@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 Spec = dict[str, Any]
 
 HOUR_S = 3600
+# Jobs that are not due, as multiples of --jobs.
+BACKGROUND, FLEET, LARGE_FLEET = 10, 14.4, 144
 ZONES = (
     "UTC",
     "America/Los_Angeles",
@@ -21,22 +23,28 @@ ZONES = (
 )
 
 
+def sizes(jobs: int) -> dict[str, str]:
+    """The counts that a workload's title may name."""
+    multiples = {"jobs": 1, "background": BACKGROUND, "fleet": FLEET, "large_fleet": LARGE_FLEET}
+    return {name: f"{round(jobs * multiple):,}" for name, multiple in multiples.items()}
+
+
 def job(n: int, target: str = "async", prefix: str = "job", **schedule: Any) -> Spec:
     return {"id": f"{prefix}-{n}", "n": n, "target": target, **schedule}
 
 
 def schedule_at(due_s: int, variant: int) -> Spec:
-    """One of 1,024 different schedules that fire at `due_s`, and then not for two hours or more."""
+    """One of a million different schedules that fire at `due_s`, and then not for two hours or more."""
     zone = ZONES[variant % len(ZONES)]
     local = datetime.fromtimestamp(due_s, ZoneInfo(zone))
-    later = [(local.hour + 2 + bit) % 24 for bit in range(10) if variant >> bit & 1]
+    later = [(local.hour + 2 + bit) % 24 for bit in range(20) if variant >> bit & 1]
     hours = ",".join(map(str, sorted([local.hour, *later])))
     seconds = f"{local.second} " if local.second else ""  # On the minute, five fields will do.
     return {"cron": f"{seconds}{local.minute} {hours} * * *", "zone": zone}
 
 
 def due_together(count: int, due_s: int, expressions: int, target: str, prefix: str = "job") -> list[Spec]:
-    schedules = [schedule_at(due_s, variant) for variant in range(expressions)]
+    schedules = [schedule_at(due_s, variant) for variant in range(min(count, expressions))]
     return [job(n, target, prefix, **schedules[n % expressions]) for n in range(count)]
 
 

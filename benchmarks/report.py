@@ -7,7 +7,9 @@ from html import escape
 from typing import Any
 
 from benchmarks.catalog import SYSTEMS, US
-from benchmarks.workloads import BACKGROUND, WORKLOADS, Goal, Metric
+from benchmarks.goals import Goal, Metric
+from benchmarks.groups import WORKLOADS
+from benchmarks.jobs import sizes
 
 # {"runs": {run: {machine, jobs, systems: {system: {versions, settings}}}},
 #  "workloads": {workload: {system: {run, samples: [{unit: figure}]} or {run, error}}}}
@@ -19,6 +21,7 @@ class Row:
     title: str
     metric: Metric
     cells: dict[str, Any]
+    has_peers: bool
 
     def figure(self, system: str) -> float | None:
         samples = self.cells.get(system, {}).get("samples")
@@ -35,8 +38,13 @@ def rows(results: Results) -> Iterator[Row]:
     for name, workload in WORKLOADS.items():
         if cells := results["workloads"].get(name):
             jobs = results["runs"][(cells.get(US) or next(iter(cells.values())))["run"]]["jobs"]
-            title = workload.title.format(jobs=f"{jobs:,}", background=f"{jobs * BACKGROUND:,}")
-            yield from (Row(title, metric, cells) for metric in workload.metrics)
+            metrics = {metric.unit: metric for metric in workload.metrics}
+            # With no peers the sample says what was measured, and a failure has one row.
+            units = metrics if workload.peers else cells[US].get("samples", [[""]])[0]
+            title = workload.title.format(**sizes(jobs))
+            yield from (
+                Row(title, metrics.get(unit, Metric(unit)), cells, bool(workload.peers)) for unit in units
+            )
 
 
 def number(figure: float) -> str:
@@ -66,22 +74,37 @@ def cell(row: Row, system: str) -> str:
     return number(figure) + ("†" if US in row.cells and system not in row.comparable() else "")
 
 
+def markdown(grid: list[list[str]]) -> list[str]:
+    return [*(f"| {' | '.join(texts)} |" for texts in grid), ""] if len(grid) > 2 else []
+
+
 def table(results: Results) -> str:
+    """One table of the workloads that have peers, and one of those that time us alone."""
     head = ["Workload", "Unit", *(system.title for system in SYSTEMS.values()), "Floor", "Aim"]
-    grid = [head, ["---", "---", *["---:"] * len(SYSTEMS), "---", "---"]]
+    beside = [head, ["---", "---", *["---:"] * len(SYSTEMS), "---", "---"]]
+    alone = [["Workload", US, "Unit", "Goal"], ["---", "---:", "---", "---"]]
+    previous = ""
     for row in rows(results):
-        goals = (verdict(row, row.metric.floor), verdict(row, row.metric.aim))
-        grid.append([row.title, row.metric.unit, *(cell(row, system) for system in SYSTEMS), *goals])
-    lines = [f"| {' | '.join(texts)} |" for texts in grid]
+        floor, aim = verdict(row, row.metric.floor), verdict(row, row.metric.aim)
+        if row.has_peers:
+            beside.append(
+                [row.title, row.metric.unit, *(cell(row, system) for system in SYSTEMS), floor, aim]
+            )
+        else:
+            alone.append(["" if row.title == previous else row.title, cell(row, US), row.metric.unit, floor])
+        previous = row.title
+    lines = markdown(beside)
     if any("†" in line for line in lines):
-        lines += ["", "† From another run than ours, so it makes no ratio."]
+        lines += ["† From another run than ours, so it makes no ratio.", ""]
+    lines += markdown(alone)
     for started, run in results["runs"].items():
-        lines += ["", f"Run of {started}, median of {run['repeat']}: {run['machine']}.", ""]
+        lines += [f"Run of {started}, median of {run['repeat']}: {run['machine']}.", ""]
         lines += [
             f"- **{SYSTEMS[name].title}** ({used['versions']}). {used['settings']}"
             for name, used in run["systems"].items()
         ]
-    return "\n".join(lines)
+        lines.append("")
+    return "\n".join(lines).rstrip()
 
 
 # The chart brings its own background: a page's theme need not be the one that the browser reports.

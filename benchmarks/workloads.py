@@ -1,47 +1,72 @@
-"""The workloads, and the floor and aim that each of their figures is held to."""
+"""The side-by-side workloads, and the floor and aim that each of their figures is held to."""
 
 import math
-import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from benchmarks.catalog import SYSTEMS, US
-from benchmarks.harness import Failed, Trial, check_ran_once, check_rearmed, settle, start_before
-from benchmarks.jobs import HOUR_S, daily, due_together, job
+from benchmarks.goals import Figures, Goal, Metric, Workload, at_most
+from benchmarks.harness import (
+    Failed,
+    Trial,
+    Worker,
+    check_ran_once,
+    check_rearmed,
+    percentile,
+    settle,
+    start_before,
+)
+from benchmarks.jobs import BACKGROUND, HOUR_S, Spec, daily, due_together, job
 
-Figures = dict[str, float]
-
-BACKGROUND = 10  # Jobs that are not due, as a multiple of --jobs.
 FIRES, FIRES_OVER_MS = 300, 10_000
 IDLE_S = 10
 
 
-def burst(trial: Trial, target: str = "async", expressions: int = 1) -> Figures:
-    """Cron jobs due in the same second, timed from that instant to the last call."""
+def burst(
+    trial: Trial,
+    target: str = "async",
+    expressions: int = 1,
+    *,
+    origins: int = 1,
+    extra: Callable[[int], Spec] = lambda n: {},
+    worker: Worker | None = None,
+    watch: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Figures:
+    """Cron jobs due in the same second, timed from that instant to the last call.
+
+    `extra` adds to job `n`. `watch` is entered when the jobs are stored, and left when they have run.
+    """
     producer = trial.spawn()
-    witness = worker = trial.spawn()
+    witness = worker = worker or trial.spawn()
+    targets = [target]
     if target == "webhook":
         witness = trial.spawn(sys.executable, "-m", "benchmarks.receiver")
-        target = witness("listen")
+        targets = [witness("listen") for _ in range(origins)]
+
+    def specs(count: int, due_s: int, prefix: str) -> list[Spec]:
+        plain = due_together(count, due_s, expressions, target, prefix)
+        return [spec | {"target": targets[n % origins]} | extra(n) for n, spec in enumerate(plain)]
 
     # The due instant is written into the jobs, so a sample must first tell how long storing will take.
     step_s = SYSTEMS[trial.system].cron_step_s
     later_s = (int(time.time()) // 60) * 60 + 3 * HOUR_S
-    sample = due_together(math.ceil(trial.jobs / 10), later_s, expressions, target, prefix="sample")
+    sample = specs(math.ceil(trial.jobs / 10), later_s, "sample")
     lead_s = (producer("store", jobs=sample) * 10 + (1 if step_s == 1 else 4)) * trial.margin
     due_s = math.ceil((time.time() + lead_s) / step_s) * step_s
 
-    jobs = due_together(trial.jobs, due_s, expressions, target)
-    producer("store", jobs=jobs)
+    jobs = specs(trial.jobs, due_s, "job")
+    storing_s = producer("store", jobs=jobs)
     producer.close()
     start_before(worker, jobs, due_s)
-    witness("calls", count=len(jobs), deadline_s=due_s + 20 + len(jobs) / 100)
+    time.sleep(max(0, due_s - 0.2 - time.time()))
+    with watch():
+        witness("calls", count=len(jobs), deadline_s=due_s + 20 + len(jobs) / 100)
     check_rearmed(worker, jobs, due_s)
     late_s = check_ran_once(trial, worker, witness, [due_s] * len(jobs))
-    return {"runs/s": len(jobs) / max(late_s)}
+    return {"runs/s": len(jobs) / max(late_s), "jobs/s stored": len(jobs) / storing_s}
 
 
 def lateness(trial: Trial) -> Figures:
@@ -64,15 +89,15 @@ def lateness_beside_keys(trial: Trial, notifications: bool) -> Figures:
     return figures
 
 
-def spaced_fires(trial: Trial) -> Figures:
-    """One-off jobs, since cron cannot space fires within a second.
+def spaced_fires(trial: Trial, worker: Worker | None = None, together: int = 1) -> Figures:
+    """One-off jobs, since cron cannot space fires within a second. They come `together` at a time.
 
     Each is due on a whole millisecond, which every system can store exactly, and each handler
     reads the machine's wall clock to the microsecond.
     """
-    worker, producer = trial.spawn(), trial.spawn()
+    worker, producer = worker or trial.spawn(), trial.spawn()
     first_ms = round((time.time() + 1.5 * trial.margin) * 1000)
-    jobs = [job(n, at_ms=first_ms + n * FIRES_OVER_MS // FIRES) for n in range(FIRES)]
+    jobs = [job(n, at_ms=first_ms + (n - n % together) * FIRES_OVER_MS // FIRES) for n in range(FIRES)]
     due_s = [spec["at_ms"] / 1000 for spec in jobs]
     producer("store", jobs=jobs)
     producer.close()
@@ -80,8 +105,7 @@ def spaced_fires(trial: Trial) -> Figures:
     time.sleep(due_s[-1] + 0.2 - time.time())  # Asking earlier would wake the worker's loop.
     worker("calls", count=FIRES, deadline_s=due_s[-1] + 20)
     late_s = check_ran_once(trial, worker, worker, due_s)
-    percentiles_s = statistics.quantiles(late_s, n=100, method="inclusive")
-    figures = {"ms p50": percentiles_s[49] * 1000, "ms p99": percentiles_s[98] * 1000}
+    figures = {"ms p50": percentile(late_s, 50) * 1000, "ms p99": percentile(late_s, 99) * 1000}
     if trial.system == US:
         worker("stop")  # So that its last counts have reached Redis.
         wakes = worker("wakes")
@@ -150,30 +174,6 @@ def idle(trial: Trial) -> Figures:
     }
 
 
-@dataclass(frozen=True)
-class Goal:
-    """At least `bound` times better than the best of `peers`; with no peers, at most `bound`."""
-
-    bound: float
-    peers: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Metric:
-    unit: str
-    floor: Goal | None = None
-    aim: Goal | None = None
-    more_is_better: bool = False
-
-
-@dataclass(frozen=True)
-class Workload:
-    title: str  # May name {jobs} and {background}.
-    measure: Callable[[Trial], Figures]
-    peers: tuple[str, ...]
-    metrics: tuple[Metric, ...]
-
-
 def rate(unit: str, floor: float, aim: float, *peers: str) -> tuple[Metric]:
     return (Metric(unit, Goal(floor, peers), Goal(aim, peers), more_is_better=True),)
 
@@ -181,9 +181,9 @@ def rate(unit: str, floor: float, aim: float, *peers: str) -> tuple[Metric]:
 ASYNC_PEERS = ("bullmq", "apscheduler", "docket")
 ALL_PEERS = (*ASYNC_PEERS, "redbeat")
 HALF_OF_APSCHEDULER = Goal(2, ("apscheduler",))
-PUNCTUAL = (Metric("ms p50"), Metric("ms p99", Goal(5)), Metric("% woken by an event"))
+PUNCTUAL = at_most(5, "ms p99")
 
-WORKLOADS = {
+SIDE_BY_SIDE = {
     "burst": Workload(
         "{jobs} due at once, async, one expression", burst, ASYNC_PEERS, rate("runs/s", 4, 8, "bullmq")
     ),
@@ -221,7 +221,7 @@ WORKLOADS = {
         "Lateness beside {background} keys with a TTL, notifications off",
         partial(lateness_beside_keys, notifications=False),
         (),
-        PUNCTUAL[:2],
+        PUNCTUAL,
     ),
     "store": Workload("Storing {jobs} cron jobs", store, ALL_PEERS, rate("jobs/s", 4, 6, *ALL_PEERS)),
     "memory": Workload(

@@ -1,38 +1,31 @@
 """keyspace-cron, with every setting at its default."""
 
 from collections import Counter
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from typing import Any
 
-from benchmarks.systems.serve import REDIS_URL, Adapter, Spec, record, serve
-from keyspace_cron import Client, Job, Scheduler, handler
+from benchmarks import handlers
+from benchmarks.systems.serve import NAMESPACE, REDIS_URL, Adapter, Spec, serve
+from keyspace_cron import Client, Job, Scheduler
+from keyspace_cron.model.views import StoredJob
 
-NAMESPACE = "bench"
-
-
-@handler
-async def tick(n: int) -> None:
-    record(n)
-
-
-@handler
-def tick_def(n: int) -> None:
-    record(n)
-
-
-HANDLERS = {"async": {"handler": "tick"}, "def": {"handler": "tick_def"}}
+HANDLERS = {"async": "tick", "def": "tick_def"}
 
 
 def build(spec: Spec) -> Job:
-    target: dict[str, Any] = HANDLERS.get(spec["target"]) or {"webhook": spec["target"]}
+    """Here `target` may name any of our handlers, and `fields` adds to the job."""
+    name = spec["target"]
+    target: dict[str, Any] = {"webhook": name} if "://" in name else {"handler": HANDLERS.get(name, name)}
+    kwargs = {"n": spec["n"], "text": handlers.LARGE_TEXT} if name == "large" else {"n": spec["n"]}
     if "cron" in spec:
         when = {"cron": spec["cron"], "timezone": spec["zone"]}
     elif "every" in spec:
         when = {"every": spec["every"]}
     else:
         when = {"at": datetime.fromtimestamp(spec["at_ms"] / 1000, UTC)}
-    return Job(id=spec["id"], kwargs={"n": spec["n"]}, **when, **target)
+    return Job(id=spec["id"], kwargs=kwargs, **when, **target, **spec.get("fields", {}))
 
 
 class KeyspaceCron(Adapter):
@@ -43,18 +36,25 @@ class KeyspaceCron(Adapter):
     async def put(self, jobs: list[Spec]) -> None:
         await self.client.put_many([build(spec) for spec in jobs])
 
-    async def start(self, schedules: list[list[str]]) -> None:
-        node = Scheduler(REDIS_URL, namespace=NAMESPACE, sources=[tick, tick_def])
+    async def start(self, schedules: list[list[str]], **options: Any) -> None:
+        node = Scheduler(REDIS_URL, namespace=NAMESPACE, sources=[handlers], **options)
         await self.running.enter_async_context(node)
 
     async def stop(self) -> None:
         await self.running.aclose()
 
+    async def _measured(self) -> AsyncIterator[StoredJob]:
+        """The ids of jobs that only lie there sort after these, so a million of them are never read."""
+        async for stored in self.client.jobs():
+            if stored.id >= "later":
+                break
+            yield stored
+
     async def next_fires(self) -> dict[str, float]:
-        return {s.job.id: s.next_fire.timestamp() async for s in self.client.jobs() if s.next_fire}
+        return {s.job.id: s.next_fire.timestamp() async for s in self._measured() if s.next_fire}
 
     async def last_statuses(self) -> dict[str, int]:
-        return Counter([s.last_run.status async for s in self.client.jobs() if s.last_run])
+        return Counter([s.last_run.status async for s in self._measured() if s.last_run])
 
     async def history_rows(self, ids: list[str]) -> int:
         return sum([len(await self.client.runs(job_id)) for job_id in ids])

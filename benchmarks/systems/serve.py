@@ -13,13 +13,14 @@ import uvloop
 Spec = dict[str, Any]
 
 REDIS_URL = os.environ.get("BENCH_REDIS_URL", "")
+NAMESPACE = os.environ.get("BENCH_NAMESPACE", "")
 CONCURRENCY = 100
-_calls: list[tuple[int, float]] = []
+CALLS: list[tuple[int, float]] = []
 
 
 def record(n: int) -> None:
     """All that any handler does."""
-    _calls.append((n, time.time()))
+    CALLS.append((n, time.time()))
 
 
 class Adapter:
@@ -38,9 +39,9 @@ class Adapter:
         return time.perf_counter() - began
 
     async def calls(self, count: int, deadline_s: float) -> list[tuple[int, float]]:
-        while len(_calls) < count and time.time() < deadline_s:
+        while len(CALLS) < count and time.time() < deadline_s:
             await asyncio.sleep(0.25)
-        return list(_calls)
+        return list(CALLS)
 
     async def cpu_s(self) -> float:
         return time.process_time()

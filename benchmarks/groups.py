@@ -1,0 +1,19 @@
+"""Every workload by name, and the groups that select several."""
+
+from benchmarks.solo.dashboard import DASHBOARD
+from benchmarks.solo.growth import GROWTH
+from benchmarks.solo.inputs import INPUTS
+from benchmarks.solo.interfaces import INTERFACES
+from benchmarks.solo.scale_out import SCALE_OUT
+from benchmarks.workloads import SIDE_BY_SIDE
+
+GROUPS = {
+    "side-by-side": SIDE_BY_SIDE,
+    "interfaces": INTERFACES,
+    "inputs": INPUTS,
+    "growth": GROWTH,
+    "scale-out": SCALE_OUT,
+    "dashboard": DASHBOARD,
+}
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
+GROUPS["all"] = WORKLOADS

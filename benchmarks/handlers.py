@@ -1,0 +1,45 @@
+"""keyspace-cron's handlers, for an embedded node and for `keyspace-cron run` alike."""
+
+import asyncio
+import atexit
+import json
+import os
+from pathlib import Path
+
+from benchmarks.systems.serve import CALLS, record
+from keyspace_cron import current_run, handler
+
+LARGE_TEXT = "0123456789" * 1000
+
+# `keyspace-cron run` has no pipe to answer on.
+if calls_file := os.environ.get("BENCH_CALLS_FILE"):
+    atexit.register(lambda: Path(calls_file).write_text(json.dumps(CALLS)))
+
+
+@handler
+async def tick(n: int) -> None:
+    record(n)
+
+
+@handler
+def tick_def(n: int) -> None:
+    record(n)
+
+
+@handler
+async def large(n: int, text: str) -> None:
+    if text == LARGE_TEXT:
+        record(n)
+
+
+@handler
+async def slow(n: int) -> None:
+    await asyncio.sleep(0.05)
+    record(n)
+
+
+@handler
+async def flaky(n: int) -> None:
+    if current_run().attempt == 1:
+        raise RuntimeError("the first attempt fails")
+    record(n)

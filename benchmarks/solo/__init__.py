@@ -1,0 +1,1 @@
+"""The workloads that time keyspace-cron alone, and the tools that they share."""
