@@ -1,6 +1,7 @@
 """Storing and deleting jobs: one, many, or exactly those of a list."""
 
 import asyncio
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from keyspace_cron.timing.instants import LAST_MS, from_ms
 JobLike = Job | Mapping[str, Any]
 Rejected = dict[int, InvalidInput]  # by position
 Advance = Callable[[int], object]  # told how many more jobs are done
+_STRETCH_S = 0.001
 _MOVING_DELAY = "would move the job each time it is stored again; use at"
 
 
@@ -29,13 +31,19 @@ def raise_all(rejected: Rejected, place: Callable[[int], str] = "[{}]".format) -
         p for position in sorted(rejected)[:MAX_PROBLEMS] for p in rejected[position].within(place(position))
     ]
     if len(rejected) > MAX_PROBLEMS:
-        problems.append(Problem("", f"and {len(rejected) - MAX_PROBLEMS} more"))
+        problems.append(Problem("", "and more"))
     if problems:
         raise InvalidInput(problems)
 
 
 def _problem(place: str, message: str) -> InvalidInput:
     return InvalidInput([Problem(place, message)])
+
+
+def _listed(place: str, names: Iterable[str]) -> Iterable[str]:
+    if isinstance(names, str):
+        raise _problem(place, f"must be a list; write [{shown(names)}]")
+    return names
 
 
 class Storing(Fleet):
@@ -61,7 +69,7 @@ class Storing(Fleet):
         fields = job.to_dict() if isinstance(job, Job) else dict(job)
         stem = clean(fields.get("id") or fields.get("group") or fields.get("handler") or "job")
         stem = stem if "{host}" in stem else stem + "-{host}"
-        names = list(dict.fromkeys(clean(name, "hosts") for name in hosts))
+        names = list(dict.fromkeys(clean(name, "hosts") for name in _listed("hosts", hosts)))
         if not names:
             raise _problem("hosts", "name at least one host")
         copies = [Job.parse(fields | {"id": stem.replace("{host}", name), "host": name}) for name in names]
@@ -82,7 +90,7 @@ class Storing(Fleet):
                 f"an empty list would remove every job of {shown(group)}; pass allow_empty=True"
             )
 
-        checked, rejected = await self._check(jobs, lambda job: _as_member(job, group))
+        checked, rejected = await self._check(jobs, lambda job: _as_member(job, group), thorough=skip_invalid)
         changes, keep = Changes(), {fields["id"] for fields in checked.values()}
         if not skip_invalid:
             raise_all(rejected)
@@ -123,7 +131,7 @@ class Storing(Fleet):
 
     async def delete_many(self, ids: Iterable[str]) -> list[str]:
         """Remove jobs, and return the ids of those removed. Absent and declared ones are passed over."""
-        return await self._delete([clean(id) for id in ids])
+        return await self._delete([clean(id) for id in _listed("ids", ids)])
 
     async def _delete(self, ids: Sequence[str], within: str = "") -> list[str]:
         removed = []
@@ -148,12 +156,12 @@ class Storing(Fleet):
         return stamped
 
     async def _check(
-        self, jobs: Iterable[JobLike], read: Callable[[JobLike], Fields]
+        self, jobs: Iterable[JobLike], read: Callable[[JobLike], Fields], *, thorough: bool = False
     ) -> tuple[dict[int, Fields], Rejected]:
         checked: dict[int, Fields] = {}
         rejected: Rejected = {}
         positions: dict[str, int] = {}
-        now_ms = await self.store.now_ms()
+        now_ms, yield_s = await self.store.now_ms(), time.monotonic() + _STRETCH_S
         for position, job in enumerate(jobs):
             try:
                 fields = self._stamped(read(job), now_ms)
@@ -162,8 +170,11 @@ class Storing(Fleet):
                 checked[position] = fields
             except InvalidInput as error:
                 rejected[position] = error
-            if position % 500 == 499:
+                if len(rejected) > MAX_PROBLEMS and not thorough:
+                    break
+            if time.monotonic() > yield_s:
                 await asyncio.sleep(0)  # a node may share this loop
+                yield_s = time.monotonic() + _STRETCH_S
         rejected |= await self._check_references(checked)
         for position in rejected:
             checked.pop(position, None)

@@ -29,7 +29,7 @@ from keyspace_cron.model.kinds import (
 )
 from keyspace_cron.timing.cron import parse_cron
 from keyspace_cron.timing.describe import describe
-from keyspace_cron.timing.instants import canonical_zone, from_ms, parse_dates, to_ms
+from keyspace_cron.timing.instants import LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
 from keyspace_cron.timing.schedule import Schedule
 
 SCHEDULES = ("cron", "every", "at", "delay", "solar", "manual")
@@ -132,7 +132,9 @@ class Job(Inheritable):
         fields = self.to_dict()
         if self.delay is not None:
             del fields["delay"]
-            fields["at"] = write_instant(from_ms(after_ms + self.delay // timedelta(milliseconds=1)))
+            fields["at"] = write_instant(
+                from_ms(min(after_ms + self.delay // timedelta(milliseconds=1), LAST_MS))
+            )
         schedule = Schedule(fields)
         shift_ms = schedule.shift_ms(self.id)
         zone = ZoneInfo(self.timezone)

@@ -13,8 +13,8 @@ class Alarm:
         self._sleeper: asyncio.Future[None] | None = None
 
     def bring_forward(self, at_ms: int) -> None:
-        if at_ms < self.at_ms:
-            self.at_ms = at_ms
+        if at_ms < self.at_ms or self.left_ms() <= 0:  # the latter if Redis's clock has stepped
+            self.at_ms = min(at_ms, self.at_ms)
             self.interrupt()
 
     def interrupt(self) -> None:

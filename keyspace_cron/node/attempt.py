@@ -9,7 +9,7 @@ from keyspace_cron.store import records
 from keyspace_cron.store.records import CANCELLED, FAILED, LOST, NEVER, RESULT, TIMED_OUT
 from keyspace_cron.store.session import Given
 from keyspace_cron.targets.context import Fail, Retry
-from keyspace_cron.targets.failures import describe_failure
+from keyspace_cron.targets.failures import cut, describe_failure
 from keyspace_cron.timing.backoff import backoff_ms
 from keyspace_cron.timing.durations import format_duration
 
@@ -22,10 +22,10 @@ class Attempt:
     # What most attempts never change is kept on the class, which makes them cheaper to create.
     number = 1
     failures = 0
-    reported_error = ""  # of a notice: the failure that it tells of
     task: "asyncio.Task[None] | None" = None
     timer: asyncio.TimerHandle | None = None
     in_thread = False
+    ran_to_its_end = False  # its thread did, whatever was asked of it
     interrupted = 0  # the status that it was stopped with
     started_ms = 0.0
     duration_ms = 0
@@ -58,7 +58,7 @@ class Attempt:
         with suppress(Exception):
             settings = settings_of(line)
         attempt = cls(run.id, state.job_id, state.fire_ms, state.flags, state.target, settings, arguments)
-        attempt.number, attempt.failures, attempt.reported_error = state.attempt, state.failures, state.error
+        attempt.number, attempt.failures = state.attempt, state.failures
         return attempt
 
     @property
@@ -88,12 +88,12 @@ class Attempt:
             if settings.webhook and settings.recurring and not notice:
                 retries = 0
         elif error is not None:
-            self.error = describe_failure(error).replace("\0", "\\0")
+            self.error = cut(describe_failure(error).replace("\0", "\\0"))
             if isinstance(error, Retry):
                 retries = retries if notice else settings.retries_on_request
                 wait_ms = None if error.after is None else error.after // timedelta(milliseconds=1)
 
-        if self.in_thread and error is None:
+        if self.ran_to_its_end and error is None:
             self.error += ", but ran to its end: a thread cannot be stopped"  # so a retry would do it twice
         elif self.status in (FAILED, TIMED_OUT) and self.failures < retries and not isinstance(error, Fail):
             first_ms = NOTICE_BACKOFF_MS if notice else settings.backoff_ms

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import orjson
+
 from keyspace_cron.declare.sources import Handler
 from keyspace_cron.model.definition import Fields
 from keyspace_cron.node.attempt import NOTICE, Attempt
-from keyspace_cron.store.clock import Clock
 from keyspace_cron.store.records import RUN_SAYS_FAILING
 from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.context import CURRENT, Fail, RunContext
@@ -24,7 +25,6 @@ class Caller:
         middleware: Sequence[Callable[..., Any]],
         rules: AddressRules,
         namespace: str,
-        clock: Clock,
     ) -> None:
         # Not at import, since aiohttp is slow to load; not at the first webhook, which it would make late.
         from keyspace_cron.targets.request import Request
@@ -34,7 +34,6 @@ class Caller:
         self._handlers = handlers
         self._middleware = middleware
         self._namespace = namespace
-        self._clock = clock
         self._new_request = Request
         self._sender = Sender(rules)
         self._threads = Threads()
@@ -83,9 +82,13 @@ class Caller:
 
     async def _in_thread(self, handler: Handler, attempt: Attempt, args: list[Any], kwargs: Fields) -> object:
         attempt.in_thread = True
-        result = await self._threads.call(handler.function, args, kwargs)
-        if result is not None and inspect.isawaitable(result):  # a plain wrapper around an `async def`
+        try:
+            result = await self._threads.call(handler.function, args, kwargs)
+        finally:
             attempt.in_thread = False
+        attempt.ran_to_its_end = True
+        if result is not None and inspect.isawaitable(result):  # a plain wrapper around an `async def`
+            attempt.ran_to_its_end = False
             return await result
         return result
 
@@ -98,14 +101,15 @@ class Caller:
         return self._sender.send(prepared[role], run, body)
 
     def _notice(self, attempt: Attempt, run: RunContext) -> Fields:
+        about = orjson.loads(attempt.arguments)
         return {
             "type": "job.failing" if attempt.flags & RUN_SAYS_FAILING else "job.recovered",
-            "timestamp": from_ms(self._clock.now_ms()).isoformat(),
+            "timestamp": run.scheduled_at.isoformat(),  # of the change, so the same in every retry
             "data": {
                 "namespace": self._namespace,
                 "job_id": run.job_id,
-                "run_id": run.id.rpartition("-")[0],
-                "scheduled_at": run.scheduled_at.isoformat(),
-                "error": attempt.reported_error or None,
+                "run_id": about["run_id"],
+                "scheduled_at": from_ms(int(about["scheduled_ms"])).isoformat(),
+                "error": about["error"] or None,
             },
         }

@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from keyspace_cron.model.errors import StoreError
 from keyspace_cron.node.service import RETRY_S
 from keyspace_cron.store.failures import LeaseGone
 from keyspace_cron.store.session import Beat, Session
@@ -82,7 +81,7 @@ class Lease:
                         self._post(
                             await self._session.beat(store, self._report(max(stalled_ms, self.loop_lag_ms)))
                         )
-                    except StoreError as error:
+                    except Exception as error:
                         self._post(error)
                         pause_s = min(pause_s, RETRY_S)
                 with suppress(TimeoutError):

@@ -120,7 +120,7 @@ class Scheduler:
         store, found = self.client.store, self.declarations
         handlers = {name: with_django(one) if self._django else one for name, one in found.handlers.items()}
         limits = {name: one.concurrency for name, one in handlers.items()}
-        caller = Caller(handlers, found.middleware, self._rules, store.namespace, store.clock)
+        caller = Caller(handlers, found.middleware, self._rules, store.namespace)
         caller.state = await stack.enter_async_context(found.lifespan()) if found.lifespan else self._state
         stack.push_async_callback(caller.close)
         room, recorder = Room(self._concurrency, limits), Recorder(self.name, self.tally, self._watchers)

@@ -1,6 +1,7 @@
 """Turns what redis-py raises into our errors, each with its fix."""
 
 import re
+import ssl
 
 from redis import exceptions
 
@@ -8,7 +9,10 @@ from keyspace_cron.model.errors import StoreError, StoreRefused, StoreUnavailabl
 from keyspace_cron.store.records import FORMAT
 from keyspace_cron.store.url import RedisUrl
 
-# Errors inside a script come as plain text on some servers, so the text is matched as well as the class.
+# Some servers and older releases of redis-py give plain errors, so text is matched as well as class.
+_REDIRECTED = re.compile(r"(MOVED|ASK) ")
+_UNSETTLED = re.compile(r"TRYAGAIN|CLUSTERDOWN|MASTERDOWN")
+_UNSETTLED_ERRORS = (exceptions.TryAgainError, exceptions.ClusterDownError)
 _FULL = re.compile(r"OOM|when used memory > 'maxmemory'")
 _DENIED = re.compile(r"NOPERM|ACL failure|no permissions|can't run this command|can't access")
 _REPLICA = re.compile(r"READONLY|read only replica")
@@ -37,9 +41,10 @@ def explain(error: Exception, url: RedisUrl) -> StoreError:
         if url.kind == "sentinel":
             fix += " (the sentinels' own go in ?sentinel_password=)"
         return StoreRefused(f"Redis at {url} refused the password; {fix}")
-    if isinstance(error, exceptions.AskError) and url.kind != "cluster":
+    redirected = isinstance(error, exceptions.AskError) or _REDIRECTED.match(text)
+    if redirected and url.kind != "cluster":
         return StoreRefused(f"Redis at {url} is a Cluster; start the URL with redis+cluster://")
-    if isinstance(error, exceptions.AskError | exceptions.TryAgainError | exceptions.ClusterDownError):
+    if redirected or isinstance(error, _UNSETTLED_ERRORS) or _UNSETTLED.match(text):
         return TurnedAway(f"the Cluster at {url} is moving the namespace's slot, or failing over")
     if isinstance(error, exceptions.ReadOnlyError) or _REPLICA.search(text):
         return TurnedAway(f"Redis at {url} is a read-only replica; use its primary")
@@ -53,5 +58,10 @@ def explain(error: Exception, url: RedisUrl) -> StoreError:
         )
     if isinstance(error, exceptions.ResponseError) and not _BUSY.search(text):
         return StoreRefused(f"Redis at {url} answered: {text}")
+    if isinstance(error.__context__, ssl.SSLCertVerificationError):
+        return StoreRefused(
+            f"the certificate of Redis at {url} is not trusted ({error.__context__.verify_message}); "
+            "name its authority with ?ssl_ca_certs=, and use the host name that it was issued for"
+        )
     cause = text or "no answer in time"
     return StoreUnavailable(f"cannot reach Redis at {url} ({cause}); check that it is running, and the URL")

@@ -116,16 +116,16 @@ REASON_LATE, REASON_OVERLAP, REASON_PAUSED, REASON_OPERATOR, REASON_SUPERSEDED =
 
 class Gate(NamedTuple):
     edited: int  # the count of edits in the namespace when its definition last changed
+    paused_since: int
     paused_until: int
     flags: int
-    size: int
     concurrency: int
     running: int
     interval_ms: float
     next_start_ms: float
 
 
-GATE = Layout("qqBIIIdd")
+GATE = Layout("qqqBIIdd")
 GATE_HOLD = 1
 GATE_DECLARED_OFF = 2
 

@@ -6,7 +6,10 @@ local node = load_caller(ARGV[1])
 if not node then return GONE end
 write_even_if_full()
 
-if now - node.beat_ms > node.lease_ms / 2 then node.steady_ms = now end
+-- A gap counts as an outage if it is longer than this node's own rhythm, and could have cost anyone a lease.
+local nodes, shortest_ms = load_nodes(), node.lease_ms
+for _, other in ipairs(nodes) do shortest_ms = math.min(shortest_ms, other.lease_ms) end
+if now - node.beat_ms > math.max(shortest_ms / 2, math.min(node.lease_ms / 2, 1500)) then node.steady_ms = now end
 node.beat_ms = now
 save_node(node)
 hset(key.node_reports, node.session, ARGV[2])
@@ -14,7 +17,8 @@ if has(node, NODE_PAUSED) then zadd(key.paused_nodes, node.name, now) end
 write_gathered()
 
 local dead, live = {}, 0
-for _, other in ipairs(load_nodes()) do
+for _, other in ipairs(nodes) do
+  if other.session == node.session then other = node end
   if is_dead(other, node.steady_ms) then dead[#dead + 1] = other.session end
   if is_live(other) then live = live + 1 end
 end

@@ -49,7 +49,8 @@ local function ask_gates(job, plan)
   for _, gate in ipairs(gates_of(job, job)) do
     if gate.edited > edits_seen then return "stale" end
     local held = has(job, JOB_HELD)
-    if gate.paused_until > now or (gate.paused_until > plan.fire_ms and not held) then
+    local fell_inside = gate.paused_since <= plan.fire_ms and plan.fire_ms < gate.paused_until
+    if gate.paused_until > now or (fell_inside and not held) then
       if held or has(gate, GATE_HOLD) or has(plan, PLAN_ONE_OFF) then
         postpone(job, JOB_HELD)
         zadd(prefix .. "held:" .. gate.name, job.id, job.fire_ms)

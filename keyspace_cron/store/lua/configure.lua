@@ -25,7 +25,7 @@ local verdict = not old and "c" or (old ~= definition or not gate.exists) and "e
 if verdict ~= "u" then
   local interval_ms = tonumber(ARGV[5])
   gate.next_start_ms = math.min(gate.next_start_ms, now + interval_ms)
-  gate.edited, gate.size = call("HINCRBY", key.meta, "edits", 1), #definition
+  gate.edited = call("HINCRBY", key.meta, "edits", 1)
   gate.concurrency, gate.interval_ms = tonumber(ARGV[4]), interval_ms
   hset(key.definitions, gate.name, definition)
   zadd(key[kind .. "s"], name, 0)

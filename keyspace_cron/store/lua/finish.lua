@@ -20,8 +20,7 @@ end
 
 local function finish(run, status, attempt, started_ms, duration_ms, retry_ms, error)
   if not run or run.place ~= node.place or run.attempt ~= attempt then return end
-  run.started_ms, run.duration_ms = started_ms, duration_ms
-  if error ~= run.error then set_error(run, error) end
+  run.started_ms, run.duration_ms, run.error = started_ms, duration_ms, error
   if status == OVERDUE then return mark_overdue(run) end
   if attempt == 1 and not has(run, RUN_UNTIMED) then record_lateness(started_ms - run.fire_ms) end
   if status == LOST then return hand_on(run, false, error) end

@@ -5,11 +5,12 @@ local MAX_RECOVERIES = 2
 local function notify(run, job, flag, suffix)
   local call_text = run.notify ~= "" and call("HGET", key.calls, run.id)
   if not call_text then return end
+  local about = cjson.encode({ run_id = run.id, scheduled_ms = int(run.fire_ms), error = run.error })
   local notice = new_run(run.id .. suffix, job, {
-    fire_ms = run.fire_ms, serial = run.serial, keep = 0, run_flags = flag + RUN_RECOVER + RUN_UNTIMED,
+    fire_ms = now, serial = 0, keep = 0, run_flags = flag + RUN_RECOVER + RUN_UNTIMED,
     target = run.notify, notify = "",
-  }, call_text)
-  notice.group, notice.host, notice.error = "", "", run.error
+  }, call_text:match("^[^\n]*") .. "\n" .. about)
+  notice.group, notice.host = "", ""
   enqueue(notice)
 end
 
@@ -67,14 +68,9 @@ local function try_again(run, status, wait_ms)
   end
 end
 
-local function set_error(run, text)
-  -- A notice's error is the failure that it reports, not that of its delivery.
-  if not has(run, RUN_SAYS_FAILING + RUN_SAYS_RECOVERED) then run.error = text end
-end
-
 -- The run's node is going or gone. Only a death counts against its recoveries.
 local function hand_on(run, died, reason)
-  set_error(run, reason)
+  run.error = reason
   if died then run.recoveries = run.recoveries + 1 end
   if has(run, RUN_RECOVER) and run.recoveries <= MAX_RECOVERIES then
     try_again(run, LOST, 0)

@@ -10,7 +10,7 @@ local function load_gate(name)
   if not gate then
     local record = call("HGET", key.gates, name)
     gate = { name = name, exists = record and #record == struct.size(GATE) }
-    gate.edited, gate.paused_until, gate.flags, gate.size, gate.concurrency, gate.running,
+    gate.edited, gate.paused_since, gate.paused_until, gate.flags, gate.concurrency, gate.running,
       gate.interval_ms, gate.next_start_ms =
       unpack_record(GATE, gate.exists and record or string.rep("\0", struct.size(GATE)))
     gates[name] = gate
@@ -19,7 +19,7 @@ local function load_gate(name)
 end
 
 local function save_gate(gate)
-  hset(key.gates, gate.name, pack(GATE, gate.edited, gate.paused_until, gate.flags, gate.size,
+  hset(key.gates, gate.name, pack(GATE, gate.edited, gate.paused_since, gate.paused_until, gate.flags,
     gate.concurrency, gate.running, gate.interval_ms, gate.next_start_ms))
 end
 
@@ -31,6 +31,7 @@ end
 -- Resuming ends the pause now instead of erasing it, so a fire that fell inside is still known as paused.
 local function pause_gate(gate, until_ms, hold)
   if until_ms > now then
+    if gate.paused_until <= now then gate.paused_since = now end
     gate.paused_until = until_ms
     set_flag(gate, GATE_HOLD, hold)
   elseif gate.paused_until > now then

@@ -12,6 +12,12 @@ local function decode_plan(record)
   }
 end
 
+-- A run that waits for a misspelt handler, say, would block the corrected job for ever.
+local function is_stranded(run, job, plan)
+  return not is_running(run) and run.place ~= ""
+    and (run.target ~= plan.target or run.group ~= job.group or run.host ~= job.host)
+end
+
 -- What the job's active runs mean for a new one: "go", "behind" (as a run), "later" (as a fire) or "skip".
 local function overlap(job, plan)
   local active, ids = {}, {}
@@ -19,6 +25,9 @@ local function overlap(job, plan)
     if run.id == plan.run_id then return "skip" end
     if has(plan, PLAN_OVERLAP_SKIP) and has(run, RUN_RETRYING) and not has(plan, PLAN_IN_TURN) then
       end_run(run, run.status)
+    elseif has(plan, PLAN_OVERLAP_SKIP + PLAN_OVERLAP_QUEUE + PLAN_IN_TURN) and is_stranded(run, job, plan) then
+      run.error = "it was still waiting when the job fired with another target, group or host"
+      end_run(run, CANCELLED)
     else
       active[#active + 1], ids[#ids + 1] = run, run.id .. " "
     end
