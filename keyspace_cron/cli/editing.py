@@ -82,7 +82,7 @@ async def add(
 @connected
 async def remove(
     client: Client,
-    ids: Annotated[list[str] | None, argument("ID...", "The jobs. Or choose them with the options.")] = None,
+    ids: Annotated[list[str] | None, argument("ID", "The jobs. Or choose them with the options.")] = None,
     group: InGroup = None,
     host: OnHost = None,
     state: InState = None,

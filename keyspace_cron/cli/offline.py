@@ -53,7 +53,7 @@ def next_fires(
 
 @commands.command("check")
 def check(
-    files: Annotated[list[str], argument("FILE...", "Job files or exports; or whatever `run` takes.")],
+    files: Annotated[list[str], argument("FILE", "Job files or exports; or whatever `run` takes.")],
     as_json: Json = False,
 ) -> None:
     """Check job files together, and show when each job would fire. Python files are imported."""

@@ -72,7 +72,7 @@ class _Site:
 @commands.command("run")
 def run(
     sources: Annotated[
-        list[str] | None, argument("SOURCE...", "Python files, modules, job files and folders of them.")
+        list[str] | None, argument("SOURCE", "Python files, modules, job files and folders of them.")
     ] = None,
     redis: Redis = None,
     namespace: Namespace = None,

@@ -14,6 +14,7 @@ Row = Sequence[str]
 _MEASURED_ROWS = 250  # the widths come from the first rows; a longer cell further down shifts its own line
 _COLOURED = ("STATE", "STATUS", "LAST RUN")
 _PROSE = ("SCHEDULE", "DETAIL", "HANDLERS", "DESCRIPTION")  # may be cut to fit a terminal, unlike names
+_MINOR = ("TARGET", "LATE", "NODE", "ATTEMPT")
 _NARROWEST = 20
 
 
@@ -21,8 +22,8 @@ class Table:
     def __init__(self, headings: Row) -> None:
         self._headings = headings
         self._held: list[Row] = []
-        self._widths: list[int] = []
-        self._cut: set[int] = set()
+        self._widths: list[int] = []  # 0 hides a column
+        self._last_limit = sys.maxsize
         self._coloured = {
             at for at, heading in enumerate(headings) if heading in _COLOURED and wants_colour()
         }
@@ -44,21 +45,32 @@ class Table:
 
     def _begin(self) -> None:
         widths = [max(map(_width, column)) for column in zip(self._headings, *self._held, strict=True)]
-        if sys.stdout.isatty():
-            for at in (at for at, heading in enumerate(self._headings) if heading in _PROSE):
-                spare = shutil.get_terminal_size().columns - sum(widths) - 2 * (len(widths) - 1)
-                widths[at] = min(widths[at], max(widths[at] + spare, _NARROWEST))
-                self._cut.add(at)
         self._widths = widths
-        print(paint("  ".join(map(str.ljust, self._headings, widths)).rstrip(), "bold"))
+        if sys.stdout.isatty() and self._headings[-1] in _PROSE:
+            self._fit(shutil.get_terminal_size().columns)
+        print(paint(self._line(self._headings), "bold"))
         print("\n".join(map(self._line, self._held)))
         self._held = []
+
+    def _fit(self, columns: int) -> None:
+        """Make room for the last column by hiding minor ones, then cut it to what is left."""
+        widths = self._widths
+
+        def room() -> int:
+            return columns - sum(width + 2 for width in widths[:-1] if width)
+
+        for heading in _MINOR:
+            if heading in self._headings[1:] and room() < min(widths[-1], _NARROWEST):
+                widths[self._headings.index(heading)] = 0
+        self._last_limit = max(room(), _NARROWEST)
 
     def _line(self, cells: Row) -> str:
         parts = []
         for at, (cell, width) in enumerate(zip(cells, self._widths, strict=True)):
-            if at in self._cut and len(cell) > width:
-                cell = cell[: width - 1] + "\N{HORIZONTAL ELLIPSIS}"
+            if not width:
+                continue
+            if at == len(cells) - 1 and len(cell) > self._last_limit:
+                cell = cell[: self._last_limit - 1] + "\N{HORIZONTAL ELLIPSIS}"
             padding = " " * (width - _width(cell))
             if at in self._coloured:
                 cell = paint(cell, COLOURS.get(cell.partition(" ")[0]))

@@ -106,7 +106,7 @@ async def _permissions(client: Client) -> list[Finding]:
             Finding("error", "permissions", f"this user may not send {', '.join(denied)}", _ACL_FIX)
         )
     if not await checks.may_share_news(client.store):
-        what = "this user may not use the namespace's channel, so new work can start up to a second late"
+        what = "this user may not use the namespace's channel, so nodes have to poll for new work"
         findings.append(Finding("warning", "permissions", what, _ACL_FIX))
     return findings or [
         Finding("ok", "permissions", "every command that is needed was tried, and is allowed")

@@ -9,9 +9,9 @@ from keyspace_cron.store.link import Argument
 from keyspace_cron.store.records import NEVER
 from keyspace_cron.store.store import Store
 
-# Each command on a key that we send, by how many arguments it needs after the key.
+# Each command on a key that the scripts send, by how many arguments it needs after the key.
 KEY_COMMANDS = {
-    0: "EXISTS TOUCH HGETALL HLEN HRANDFIELD HVALS ZCARD",
+    0: "EXISTS HGETALL HLEN HRANDFIELD HVALS ZCARD",
     1: "HDEL HEXISTS HGET HMGET HSCAN LINDEX LPUSH ZREM ZSCORE",
     2: "HINCRBY HSET LRANGE LSET LTRIM ZADD ZCOUNT ZRANGE ZRANGEBYLEX ZRANGEBYSCORE "
     "ZREMRANGEBYSCORE ZREVRANGE",
