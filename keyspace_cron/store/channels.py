@@ -84,11 +84,12 @@ async def expire_probe(store: Store) -> None:
 
 async def events_arrive(store: Store) -> bool:
     """Whether this server really sends expiry events to this user."""
-    with suppress(TimeoutError, StoreRefused):
+    with suppress(StoreRefused):
         async with subscribe(store, expiry_channel(store)) as subscription:
             await expire_probe(store)
-            async with asyncio.timeout(1):
-                while await subscription.message() != timer_key(store):
-                    pass
-                return True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    while await subscription.message() != timer_key(store):
+                        pass
+                    return True
     return False
