@@ -143,10 +143,12 @@ async def job_form(request: web.Request) -> web.Response:
         return render.redirect(request, render.link("job", id=job.id), notice)
 
     model = _named(form.read(), "id", id)
-    if request.method == "POST" and "preview" not in form.texts:
-        form.problems += _left_empty(form.texts, model)
-        if saved := await form.save(model, store):
-            return saved
+    if request.method == "POST":
+        form.problems += _mistakes(model, old)
+        if "preview" not in form.texts:
+            form.problems += _left_empty(form.texts, model)
+            if saved := await form.save(model, store):
+                return saved
     stats = await client.stats()
     return await form.show(
         request,
@@ -157,7 +159,7 @@ async def job_form(request: web.Request) -> web.Response:
         hosts_field=fields.HOSTS,
         hosts_id_field=fields.HOSTS_ID,
         chosen=set(form.lists.get("chosen", ())),
-        preview=_preview(form, model, stored, stats.now),
+        preview=_preview(model, stored, stats.now),
         groups=[one.group.name for one in (await client.groups_page(limit=_SUGGESTIONS)).items],
         hosts=[one.host.name for one in (await client.hosts_page(limit=_SUGGESTIONS)).items],
     )
@@ -168,6 +170,15 @@ def _named(model: dict[str, Any], key: str, name: str) -> dict[str, Any]:
     return model | {key: name} if name else model
 
 
+def _mistakes(model: dict[str, Any], stored: dict[str, Any] | None) -> list[Problem]:
+    """What is wrong in the fields that are filled in. The rest may be still to come."""
+    try:
+        Job.parse(unmasked(model, stored))
+    except InvalidInput as error:
+        return [problem for problem in error.problems if problem.place.partition(".")[0] in model]
+    return []
+
+
 def _left_empty(texts: Mapping[str, str], model: Mapping[str, Any]) -> list[Problem]:
     """The model would say that the job has no schedule or target; the form knows which one was meant."""
     kinds = [texts.get("schedule", ""), texts.get("target", "")]
@@ -175,23 +186,21 @@ def _left_empty(texts: Mapping[str, str], model: Mapping[str, Any]) -> list[Prob
 
 
 def _preview(
-    form: Form, model: Mapping[str, Any], stored: StoredJob | None, now: datetime
+    model: Mapping[str, Any], stored: StoredJob | None, now: datetime
 ) -> tuple[str, list[datetime]] | None:
     """The schedule in English and its next fires, however unfinished the rest of the form is."""
     timing = {name: value for name, value in model.items() if name in _TIMING or name == "id"}
     try:
         job = Job.parse(timing | {"handler": "preview"})
-    except InvalidInput as error:
-        form.problems += [one for one in error.problems if one.place and one not in form.problems]
+    except InvalidInput:
         return None
     if stored and stored.definition and job.delay is None:
         is_unchanged = spec_lines(job.canonical)[0] == spec_lines(stored.job.canonical)[0]
         if is_unchanged:
             return job.describe(), pages.next_fires(stored)
     is_past = job.at is not None and job.at <= now
-    return job.describe() + (". That is past, so it runs at once." if is_past else ""), job.upcoming(
-        now, pages.FIRES
-    )
+    warning = ". That is past, so it runs at once." if is_past else ""
+    return job.describe() + warning, job.upcoming(now, pages.FIRES)
 
 
 async def _put_for_hosts(request: web.Request, form: Form, model: dict[str, Any]) -> web.Response:

@@ -97,7 +97,10 @@ def condition(stored: StoredJob, stats: Stats) -> Condition:
 
     run = min(stored.active, key=lambda run: run.status == "waiting", default=None)
     if stored.failing:
-        sentence = progress(run, stats) if run else _ended(failure or stored.last_run, now)
+        sentence = _ended(failure or stored.last_run, now)
+        if run:
+            since = progress(run, stats)
+            sentence = f"{sentence} Another: {since[0].lower()}{since[1:]}" if failure else since
         return Condition("bad", "Failing", sentence, error)
     if run:
         return Condition(RUN_TONES[run.status], run.status.capitalize(), progress(run, stats), error)
@@ -120,8 +123,10 @@ def waiting_for(run: Run, stats: Stats) -> str:
 
 def progress(run: Run, stats: Stats) -> str:
     if run.status == "waiting":
-        failed = f"Attempt {run.attempt} failed. " if run.error else ""
-        return f"{failed}Waiting {waiting_for(run, stats)}."
+        cause = (
+            f"Attempt {run.attempt} failed" if run.error else f"Due {relative(run.scheduled_at, stats.now)}"
+        )
+        return f"{cause}; waiting {waiting_for(run, stats)}."
     started = f"Started {relative(run.started_at or run.scheduled_at, stats.now)} on {run.node}"
     attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
     return f"{started}{attempt}{', and past its timeout' if run.status == 'overdue' else ''}."
@@ -154,7 +159,7 @@ def verdict(stats: Stats) -> Condition:
     """The whole namespace in one sentence."""
     live = [node for node in stats.nodes if node.live]
     if not stats.jobs and not stats.broken:
-        return Condition("idle", "No jobs yet", f"{counted(len(live), 'node')} live, with nothing to run.")
+        return Condition("idle", "No jobs yet", f"{counted(len(live), 'node')} live.")
     if not live:
         return Condition("bad", "No node is live", "Nothing runs until one is started.")
     if all(node.paused or node.draining for node in live):

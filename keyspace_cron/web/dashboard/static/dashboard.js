@@ -6,11 +6,12 @@
 const REFRESH_MS = 3000;
 const HIDDEN_REFRESH_MS = 30000; // often enough for the tab's icon to raise the alarm
 const PATIENCE_MS = 15000;
+const AIMING_MS = 1000;
 const PREVIEW_DELAY_MS = 200;
 const $ = (selector, root = document) => root.querySelector(selector);
 const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
 const localTime = new Intl.DateTimeFormat(undefined, {
-  weekday: "short", year: "numeric", month: "short", day: "numeric",
+  weekday: "short", month: "short", day: "numeric",
   hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23", timeZoneName: "short",
 });
 
@@ -19,6 +20,7 @@ let updatedAt = new Date();
 let paused = sessionStorage.getItem("kcron-paused") === "yes";
 let latest = 0; // the number of the newest request; the answer to an older one is dropped
 let acting = false;
+let aimedAt = -Infinity;
 let refreshTimer, previewTimer;
 
 // Merging
@@ -55,10 +57,11 @@ function mergeChildren(parent, freshParent) {
     return old ?? fresh;
   });
   for (const node of [...spare.values()].flat()) node.remove();
-  // Moving a node would take its focus away, so the others are put around the one that has it.
+  // Moving a node would take its focus or selection away, so the others are put around it.
+  const held = getSelection().isCollapsed ? document.activeElement : getSelection().anchorNode;
   let place = parent.firstChild;
   for (const node of wanted) {
-    if (node === place || node.contains(document.activeElement)) place = node.nextSibling;
+    if (node === place || node.contains(held)) place = node.nextSibling;
     else parent.insertBefore(node, place);
   }
 }
@@ -99,7 +102,8 @@ function warn(text) {
 
 async function refresh() {
   try {
-    if (acting || !getSelection().isCollapsed) return;
+    // A row must not move from under a pointer that is on its way to one of its buttons.
+    if (acting || performance.now() - aimedAt < AIMING_MS) return;
     const { response, page } = (await load(address, { headers: { "Dashboard-Refresh": "1" } })) ?? {};
     if (response?.status === 401) location.reload();
     else if (response?.ok || response?.status === 404) show(page);
@@ -189,6 +193,10 @@ document.addEventListener("input", ({ target }) => {
     clearTimeout(previewTimer);
     previewTimer = setTimeout(preview, PREVIEW_DELAY_MS, target.form);
   }
+});
+
+document.addEventListener("pointermove", ({ target }) => {
+  if (target.closest?.("td.acts, td.pick")) aimedAt = performance.now();
 });
 
 document.addEventListener("keydown", (event) => {
