@@ -48,6 +48,7 @@ def fetch(url, token):
 def test_the_ready_handlers_all_work_on_a_private_redis(bare_cli, launch):
     node = launch("run", HANDLERS, "--http", "0", "--name", "first")
     node.wait_for("succeeded welcome")
+    node.wait_for("ready, with")
     assert "private Redis" in node.text() and "next: " in node.text()
     for id in ("old-files", "digest-tokyo"):
         bare_cli.ok("trigger", id)
