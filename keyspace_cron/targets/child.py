@@ -12,10 +12,11 @@ import struct
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from keyspace_cron.targets import orm
 from keyspace_cron.targets.context import CURRENT, Fail, Retry, RunContext
 from keyspace_cron.targets.failures import HandlerError, describe_failure
 
@@ -128,7 +129,10 @@ def _load(reference: Reference) -> Any:
         module = _import(reference.module, reference.file)
     finally:
         _loading = False
-    return reduce(getattr, reference.name.split("."), module)
+    function: Any = reduce(getattr, reference.name.split("."), module)
+    if reference.needs_django:
+        return partial(orm.call_async if inspect.iscoroutinefunction(function) else orm.call, function)
+    return function
 
 
 def _import(name: str, file: str | None) -> ModuleType:

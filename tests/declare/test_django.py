@@ -24,20 +24,15 @@ def plain():
 @handler
 async def asynchronous():
     return await sync_to_async(plain)()
-
-@handler(process=True)
-def child():
-    return plain()
 """
 MAIN = """
-import asyncio, inspect, multiprocessing, sys
+import asyncio, sys
 from keyspace_cron.declare.django import setup_django, with_django
 from keyspace_cron.declare.sources import load_sources
 
 setup_django(sys.argv[1])
 call = {name: with_django(one).function for name, one in load_sources(["tasks.py"]).handlers.items()}
-with multiprocessing.get_context("spawn").Pool(1) as pool:
-    print(call["plain"](), asyncio.run(call["asynchronous"]()), pool.apply(call["child"]))
+print(call["plain"](), asyncio.run(call["asynchronous"]()))
 print([wrapper.connection for wrapper in sys.modules["tasks"].used])
 """
 
@@ -48,11 +43,11 @@ def run(folder, settings):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=90)
 
 
-def test_each_kind_of_handler_uses_the_orm_and_leaves_no_connection_open(write, tmp_path):
+def test_plain_and_async_handlers_use_the_orm_and_leave_no_connection_open(write, tmp_path):
     write("site_settings.py", SETTINGS)
     write("tasks.py", TASKS)
     result = run(tmp_path, "site_settings")
-    assert result.stdout == "7 7 7\n[None, None]\n", result.stderr
+    assert result.stdout == "7 7\n[None, None]\n", result.stderr
 
 
 def test_missing_settings_are_named(tmp_path):
