@@ -56,7 +56,8 @@ class Client(Storing):
                 ):
                     await writing.set_pause(self.store, "job", fields["id"], progress.pause)
         for group in bundle.groups if prune else ():
-            applied.jobs.removed += await self._prune(group.name, ids, dry_run=dry_run)
+            surplus = sorted(await self._members(group.name) - ids)
+            applied.jobs.removed += surplus if dry_run else await self._delete(surplus, f"group:{group.name}")
         return applied
 
     async def check(self, bundle: Bundle) -> list[Fields]:

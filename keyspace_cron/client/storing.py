@@ -91,6 +91,9 @@ class Storing(Fleet):
             )
 
         checked, rejected = await self._check(jobs, lambda job: _as_member(job, group), thorough=skip_invalid)
+        members = await self._members(group)
+        rejected |= await self._taken_elsewhere(checked, members)
+        checked = {position: fields for position, fields in checked.items() if position not in rejected}
         changes, keep = Changes(), {fields["id"] for fields in checked.values()}
         if not skip_invalid:
             raise_all(rejected)
@@ -104,7 +107,7 @@ class Storing(Fleet):
         ):
             changes.add(fields["id"], outcome)
         if checked or not rejected:  # a list with nothing usable in it is no reason to remove anything
-            changes.removed = await self._prune(group, keep)
+            changes.removed = await self._delete(sorted(members - keep), f"group:{group}")
         return changes
 
     async def edit(self, id: str, changes: Mapping[str, Any], *, if_version: str | None = None) -> Outcome:
@@ -141,10 +144,22 @@ class Storing(Fleet):
             removed += [id for id, letter in zip(batch, letters, strict=True) if letter == "d"]
         return removed
 
-    async def _prune(self, group: str, keep: Collection[str], *, dry_run: bool = False) -> list[str]:
-        listing = reading.names(self.store, f"index:group:{group}")
-        surplus = [id async for ids in listing for id in ids if id not in keep]
-        return surplus if dry_run else await self._delete(surplus, f"group:{group}")
+    async def _members(self, group: str) -> set[str]:
+        return {id async for ids in reading.names(self.store, f"index:group:{group}") for id in ids}
+
+    async def _taken_elsewhere(self, jobs: Mapping[int, Fields], members: Collection[str]) -> Rejected:
+        """Two syncs that used one id would otherwise take the job from each other, for ever and unseen."""
+        newcomers = {
+            fields["id"]: position for position, fields in jobs.items() if fields["id"] not in members
+        }
+        return {
+            newcomers[stored.id]: _problem(
+                "id",
+                f"{shown(stored.id)} is a job of group {shown(state.group)}; remove that, or use another id",
+            )
+            for stored, _, state in await reading.jobs_named(self.store, list(newcomers), 0)
+            if state and state.group and state.group != jobs[newcomers[stored.id]]["group"]
+        }
 
     @staticmethod
     def _stamped(fields: Fields, now_ms: int) -> Fields:

@@ -140,3 +140,17 @@ async def test_a_redacted_export_holds_no_secret(client):
     for redact in (True, False):
         export = b"".join([line async for line in client.export(redact=redact)])
         assert (b"hush" not in export) == redact
+
+
+async def test_sync_does_not_take_a_job_from_another_group(client):
+    for name in ("imports", "exports"):
+        await client.put_group(Group(name=name, handler=name))
+    await client.sync([{"id": "acme", "every": "1h"}], group="imports")
+    wanted = [{"id": "acme", "every": "5m"}, {"id": "globex", "every": "5m"}]
+
+    with pytest.raises(ValueError, match=r"\[0\]\.id: 'acme' is a job of group 'imports'"):
+        await client.sync(wanted, group="exports")
+    changes = await client.sync(wanted, group="exports", skip_invalid=True)
+
+    assert (changes.created, [problem.place for problem in changes.rejected]) == (["globex"], ["acme.id"])
+    assert (await client.get("acme")).job.group == "imports"
