@@ -198,3 +198,13 @@ async def test_an_edit_without_javascript_keeps_every_field_and_secret(browser, 
 
     await expect(page.get_by_role("status")).to_have_text("Changed the job.")
     assert (await client.get(job.id)).job == job.replace(cron="30 7 * * *")
+
+
+async def test_a_search_goes_on_by_itself_until_it_finds_something(page, client, monkeypatch):
+    monkeypatch.setattr("keyspace_cron.client.queries._SEARCH_S", 0)
+    await client.put_many(Job(id=f"job-{n:04}", manual=True, handler="greet") for n in range(2500))
+    await client.pause("job-2499")
+    await page.goto("/login?token=admin-token")
+    first_stretch = await page.goto("/jobs?state=paused")
+    assert "job-2499" not in await first_stretch.text()
+    await expect(row(page, "job-2499")).to_be_visible()

@@ -189,3 +189,9 @@ def test_charts_count_the_runs_of_their_period_and_stay_in_their_frame(runs_by_a
     assert drawn[0].summary == f"{sum(n for age, n in runs_by_age.items() if age < period_min):,}"
     for chart in drawn:
         assert all(0 < bar.height <= HEIGHT and 0 <= bar.place < chart.width for bar in chart.bars)
+
+
+async def test_a_job_due_at_the_end_of_the_calendar_has_a_page(admin, client):
+    await client.put(Job(id="far", at="9999-12-31T23:00Z", timezone="Asia/Tokyo", handler="hang"))
+    for page in ("job", "job-form"):
+        assert "9999-12-31 23:00:00 UTC" in await admin.get(page, id="far")

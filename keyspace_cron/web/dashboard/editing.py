@@ -55,7 +55,7 @@ class Form:
     async def save(
         self, model: dict[str, Any], store: Callable[[dict[str, Any]], Awaitable[web.Response]]
     ) -> web.Response | None:
-        """Whatever stops the write is shown in the form, so that nothing typed is lost."""
+        """What stops the write is shown in the form, with everything that was typed."""
         try:
             return None if self.problems else await store(unmasked(model, self.stored))
         except InvalidInput as error:

@@ -17,8 +17,10 @@ from keyspace_cron.client.client import Client
 from keyspace_cron.client.queries import STATE_FILTERS
 from keyspace_cron.model.definition import effective, schedule_of, spec_lines
 from keyspace_cron.model.masking import masked
+from keyspace_cron.model.run import ACTIVE
 from keyspace_cron.model.views import Page, StoredJob
-from keyspace_cron.timing.instants import from_ms, to_ms
+from keyspace_cron.timing.durations import DAY_MS
+from keyspace_cron.timing.instants import LAST_MS, from_ms, to_ms
 from keyspace_cron.web.access import CLIENT
 from keyspace_cron.web.dashboard import render, words
 from keyspace_cron.web.dashboard.charts import SPANS, charts
@@ -75,7 +77,8 @@ async def job(request: web.Request) -> web.Response:
     client = request.app[CLIENT]
     stored = await existing_job(client, request.query.get("id", ""))
     runs = await client.runs(stored.id)
-    ended = stored.history = [run for run in runs if run.status not in ("waiting", "running", "overdue")]
+    await asyncio.sleep(0)  # a history can have a thousand rows
+    ended = stored.history = [run for run in runs if run.status not in ACTIVE]
     durations = [run.duration for run in ended if run.duration is not None]
     settings = []
     if stored.definition:
@@ -175,7 +178,9 @@ def next_fires(stored: StoredJob) -> list[datetime]:
     fires_ms, shift_ms = [to_ms(stored.next_fire)], schedule.shift_ms(stored.id)
     while len(fires_ms) < count and (fire_ms := schedule.after(fires_ms[-1], shift_ms)) is not None:
         fires_ms.append(fire_ms)
-    return [from_ms(fire_ms).astimezone(ZoneInfo(stored.job.timezone)) for fire_ms in fires_ms]
+    # East of Greenwich, datetime could not hold the local time of the calendar's last hours.
+    zone = ZoneInfo(stored.job.timezone if fires_ms[-1] < LAST_MS - DAY_MS else "UTC")
+    return [from_ms(fire_ms).astimezone(zone) for fire_ms in fires_ms]
 
 
 def _settings(own: Mapping[str, Any], shared: Mapping[str, Any]) -> list[tuple[str, str, str]]:

@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from keyspace_cron.model.errors import Conflict, InvalidInput, NotFound, StoreRefused, StoreUnavailable
+from keyspace_cron.timing.describe import describe
 from keyspace_cron.web.access import TOKENS
 from keyspace_cron.web.dashboard import actions, editing, pages, render, session
 
@@ -38,6 +39,9 @@ _FAILURES: dict[type[Exception], tuple[int, str]] = {
 def add_dashboard(app: web.Application) -> None:
     render.templates()
     render.assets()
+    describe(
+        {"cron": "0 9 * * MON"}
+    )  # loads the cron libraries now, not in a request that a node waits behind
     router = app.router
     router.add_get("/", _guarded(pages.overview), name="dashboard")
     router.add_get("", _add_slash)  # reached only when the application is mounted under a prefix
