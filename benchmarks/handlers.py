@@ -12,7 +12,7 @@ from keyspace_cron import current_run, handler
 LARGE_TEXT = "0123456789" * 1000
 
 # `keyspace-cron run` has no pipe to answer on.
-if calls_file := os.environ.get("BENCH_CALLS_FILE"):
+if calls_file := os.environ.get("BENCH_CALLS_FILE", ""):
     atexit.register(lambda: Path(calls_file).write_text(json.dumps(CALLS)))
 
 

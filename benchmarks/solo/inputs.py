@@ -55,8 +55,10 @@ def neighbour(trial: Trial) -> Figures:
     def expired() -> int:
         return int(trial.redis.info("stats")["expired_keys"])
 
-    setting = {"line": "SET session:{} x PX 500", "reply": "+OK", "count": KEYS_A_STEP}
-    traffic, worker = Traffic(trial, "commands", EXPIRIES_PER_S / KEYS_A_STEP, **setting), trial.spawn()
+    worker, steps_per_s = trial.spawn(), EXPIRIES_PER_S / KEYS_A_STEP
+    traffic = Traffic(
+        trial, "commands", steps_per_s, line="SET session:{} x PX 500", reply="+OK", count=KEYS_A_STEP
+    )
     with traffic:
         time.sleep(1)  # Until keys expire as fast as they are set.
         began_s, cpu_before_s, expired_before = time.monotonic(), worker("cpu_s"), expired()

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,7 +12,17 @@ import uvloop
 from benchmarks.goals import Figures, Workload
 from benchmarks.harness import Trial, require
 from benchmarks.jobs import BACKGROUND, FLEET, Spec, daily
-from benchmarks.solo.tools import CLI, CommandNode, Http, connect, execute, first_run, median_ms, timed
+from benchmarks.solo.tools import (
+    CLI,
+    CommandNode,
+    Http,
+    connect,
+    environment,
+    execute,
+    first_run,
+    median_ms,
+    timed,
+)
 from keyspace_cron import Client, Group
 
 PUTS, BATCH, LAUNCHES = 500, 500, 5
@@ -76,8 +87,14 @@ def sync(trial: Trial) -> Figures:
     return {"s when all are new": first_s, f"s with {len(edited)} changed": again_s}
 
 
-def launch_ms(trial: Trial, *command: str) -> float:
-    return statistics.median(execute(trial, *command).took_s for _ in range(LAUNCHES)) * 1000
+def first_listed_s(trial: Trial) -> float:
+    began = time.perf_counter()
+    with subprocess.Popen([CLI, "list"], env=environment(trial), stdout=subprocess.PIPE) as child:
+        is_shown = any(b"later-0" in line for line in child.stdout or ())
+        took_s = time.perf_counter() - began
+        child.kill()
+    require(is_shown, "`list` did not show the first job")
+    return took_s
 
 
 def export(trial: Trial, count: int) -> Figures:
@@ -93,8 +110,12 @@ def command_line(trial: Trial) -> Figures:
     applied = execute(trial, CLI, "apply", str(job_file(trial, count)))
     check_stored(trial, count)
     figures = {"s for `apply` of a job file": applied.took_s, "MB at the peak of `apply`": applied.peak_mb}
-    figures["ms for `list`, from launch to exit"] = launch_ms(trial, CLI, "list")
-    require("later-0" in (trial.folder / "output").read_text(), "`list` did not show the first job")
+    figures["ms from launching `list` to its first job"] = 1000 * statistics.median(
+        first_listed_s(trial) for _ in range(LAUNCHES)
+    )
+    listed = execute(trial, CLI, "list")
+    require(listed.output.read_text().count("later-") == count, "`list` did not show every job once")
+    figures["s for `list` to show them all"] = listed.took_s
     figures |= export(trial, count)
     saved = (trial.folder / "output").rename(trial.folder / "export.jsonl")
     trial.redis.flushall()
@@ -113,12 +134,18 @@ def start_on_file(trial: Trial) -> Figures:
 
 def imports(trial: Trial) -> Figures:
     """Whole launches, of which `pass` is Python's own share."""
+
+    def launch_ms(line: str) -> float:
+        return 1000 * statistics.median(
+            execute(trial, sys.executable, "-c", line).took_s for _ in range(LAUNCHES)
+        )
+
     lines = (
         "pass",
         "import keyspace_cron",
         *(f"from keyspace_cron import {n}" for n in ("Client", "Scheduler")),
     )
-    return {f"ms for `{line}`": launch_ms(trial, sys.executable, "-c", line) for line in lines}
+    return {f"ms for `{line}`": launch_ms(line) for line in lines}
 
 
 INTERFACES = {

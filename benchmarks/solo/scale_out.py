@@ -20,13 +20,13 @@ from tests.support.topologies import Cluster
 class Nodes:
     """Several nodes of one namespace, which answer as one worker."""
 
-    def __init__(self, trial: Trial, count: int, **options: Any) -> None:
-        self._client, self._options = connect(trial), options
+    def __init__(self, trial: Trial, count: int) -> None:
+        self._client = connect(trial)
         self._members = [trial.spawn() for _ in range(count)]
 
     def __call__(self, command: str, **arguments: Any) -> Any:
         if command == "start":
-            return [member("start", **arguments, **self._options) for member in self._members]
+            return [member("start", **arguments) for member in self._members]
         if command != "calls":
             return self._members[0](command, **arguments)
         await_successes(self._client, arguments["count"], arguments["deadline_s"])
@@ -35,8 +35,9 @@ class Nodes:
         return list(itertools.chain(*each))
 
 
-def spread(trial: Trial, count: int, **options: Any) -> Figures:
-    nodes = Nodes(trial, count, **options)
+def spread(trial: Trial, count: int) -> Figures:
+    """A node runs 100 of a handler at a time by default, so each can do 2,000 of these a second."""
+    nodes = Nodes(trial, count)
     figures = {"runs/s": burst(trial, "slow", worker=nodes)["runs/s"]}
     if count > 1:
         figures["% of the runs on the busiest node"] = 100 * max(nodes.shares) / trial.jobs
@@ -89,16 +90,13 @@ def cluster(trial: Trial) -> Figures:
     }
 
 
-WAITING = "{jobs} due at once that wait 50 ms"
 SCALE_OUT = {
-    # At the default concurrency, one node alone would keep a small machine's cores busy.
     **{
         f"nodes-{count}": Workload(
-            f"{WAITING}, on {nodes} of concurrency 100", partial(spread, count=count, concurrency=100)
+            f"{{jobs}} due at once that wait 50 ms, on {nodes}", partial(spread, count=count)
         )
         for count, nodes in ((1, "1 node"), (2, "2 nodes"), (4, "4 nodes"))
     },
-    "nodes-default": Workload(f"{WAITING}, on 4 nodes with default settings", partial(spread, count=4)),
     "cluster": Workload("{jobs} due at once in each of three namespaces, on three primaries", cluster),
     "ceiling": Workload("Redis's share of {jobs} due at once", ceiling),
 }

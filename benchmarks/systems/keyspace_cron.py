@@ -36,8 +36,8 @@ class KeyspaceCron(Adapter):
     async def put(self, jobs: list[Spec]) -> None:
         await self.client.put_many([build(spec) for spec in jobs])
 
-    async def start(self, schedules: list[list[str]], **options: Any) -> None:
-        node = Scheduler(REDIS_URL, namespace=NAMESPACE, sources=[handlers], **options)
+    async def start(self, schedules: list[list[str]]) -> None:
+        node = Scheduler(REDIS_URL, namespace=NAMESPACE, sources=[handlers])
         await self.running.enter_async_context(node)
 
     async def stop(self) -> None:
