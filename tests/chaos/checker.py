@@ -27,6 +27,7 @@ class Checker:
         self.examples = []
         self._group_limits = group_limits
         self._group_steps = defaultdict(list)
+        self._busy_ms = set()  # the tenths of a second in which an attempt began
 
     def report(self, kind, detail):
         self.violations[kind] += 1
@@ -35,10 +36,14 @@ class Checker:
 
     def check(self, life, trace):
         _Audit(self, life, trace).run()
+        self.note_busy(attempt.start_ms for attempt in trace.attempts)
         if life.group in self._group_limits:
             for attempt in trace.attempts:
                 if (attempt.end_ms or 0) > attempt.start_ms and not self.timeline.may_be_lost(attempt):
                     self._group_steps[life.group] += [(attempt.start_ms, 1), (attempt.end_ms, -1)]
+
+    def note_busy(self, instants_ms):
+        self._busy_ms.update(at_ms // 100 * 100 for at_ms in instants_ms)
 
     def finish(self):
         for group, steps in self._group_steps.items():
@@ -47,8 +52,8 @@ class Checker:
                 running += step
                 if step > 0 and running > self._group_limits[group]:
                     self.report("group over its limit", f"{group} had {running} runs under way at {at_ms}")
-        for fire_ms, start_ms, node in self.timeline.standstills():
-            self.report("standstill", f"nothing due from {fire_ms} began until {start_ms}; {node} was well")
+        for from_ms, until_ms, node in self.timeline.standstills(self._busy_ms):
+            self.report("standstill", f"nothing began from {from_ms} to {until_ms}, though {node} was well")
 
 
 class _Audit:

@@ -32,6 +32,7 @@ class Story:
     def found(self):
         checker = Checker(Timeline(self.faults, self.ticks), {"limited": 1})
         checker.check(self.life, self.trace)
+        checker.note_busy(self.ticks.values())
         checker.finish()
         return set(checker.violations)
 

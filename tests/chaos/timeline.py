@@ -10,14 +10,13 @@ started, an earlier fire has no reason left to wait.
 """
 
 from bisect import bisect_left
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from tests.chaos.evidence import FOREVER, LEASE_MS
 
 OVERTAKE_MS = 900  # how far a fire can fall behind later ones, when claims of it are lost
 STANDSTILL_MS = 3000
-LAST_TICKS = 6  # have too few after them to tell a standstill from a delay on one node
 # The last renewal may be a quarter of a lease old when a fault strikes; a second more is for a busy machine.
 SILENCE_MS = LEASE_MS * 3 // 4 - 1000
 
@@ -122,12 +121,15 @@ class Timeline:
             for loss in losses
         )
 
-    def standstills(self):
-        """Each (fire, start, process) where nothing started for long, though that process had no trouble."""
-        for fire_ms, start_ms in zip(self._fires[:-LAST_TICKS], self._starts, strict=False):
-            if start_ms - fire_ms > STANDSTILL_MS:
+    def standstills(self, busy_ms):
+        """Each (from, until, process) where nothing began, though jobs were due and that process was well.
+
+        Without this, a fleet that stopped working would excuse its own delays.
+        """
+        for from_ms, until_ms in pairwise(sorted(busy_ms)):
+            if min(until_ms, self._fires[-1]) - from_ms > STANDSTILL_MS:
                 for node, spells in self._troubles.items():
-                    alive = self.born_ms[node] < fire_ms and start_ms < self.died_ms.get(node, FOREVER)
-                    if alive and not any(s.start_ms <= start_ms and s.end_ms >= fire_ms for s in spells):
-                        yield fire_ms, start_ms, node
+                    alive = self.born_ms[node] < from_ms and until_ms < self.died_ms.get(node, FOREVER)
+                    if alive and not any(s.start_ms <= until_ms and s.end_ms >= from_ms for s in spells):
+                        yield from_ms, until_ms, node
                         break

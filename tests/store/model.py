@@ -9,6 +9,7 @@ MAX_RECOVERIES = 2
 
 @dataclass
 class Gate:
+    since_ms: int = 0
     until_ms: float = 0
     hold: bool = False
 
@@ -89,6 +90,11 @@ class Model:
         self.runs = [run for run in self.runs if run.job is not job or run.node]
         return bool(job)
 
+    def pause(self, gate, until_ms, hold):
+        if gate.until_ms <= self.now_ms:
+            gate.since_ms = self.now_ms
+        gate.until_ms, gate.hold = until_ms, hold
+
     def resume(self, gate):
         gate.until_ms = min(gate.until_ms, self.now_ms)
 
@@ -133,7 +139,9 @@ class Model:
         for gate in self._gates(job, job.settings):
             if gate is self.group_gate and plan.group_edits != self.group_edits:
                 return None
-            if gate.until_ms > (self.now_ms if job.held else plan.fire_ms):
+            if gate.until_ms > self.now_ms or (
+                gate.since_ms <= plan.fire_ms < gate.until_ms and not job.held
+            ):
                 if job.held or gate.hold or not job.schedule[1]:
                     job.held = True
                     return self._postpone(job, gate)
@@ -204,9 +212,12 @@ class Model:
 
     def _overlap(self, job, in_turn=False):
         overlap = job.settings["overlap"]
-        if overlap == "skip" and not in_turn:
-            for run in [run for run in job.runs if run.retrying]:
+        for run in list(job.runs):
+            stranded = not run.node and not run.behind and run.settings["group"] != job.settings["group"]
+            if run.retrying and overlap == "skip" and not in_turn:
                 self._end(run, "failed")
+            elif stranded and (overlap != "allow" or in_turn):
+                self._end(run, "cancelled")
         if not job.runs:
             return "go"
         if in_turn:

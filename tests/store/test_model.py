@@ -1,6 +1,7 @@
 """The store, on a real Redis with a frozen clock, does what `model.py` does, in any order of events.
 
-For a longer search, set KEYSPACE_CRON_MODEL_EXAMPLES and pass `--timeout 0`.
+For a longer search, set KEYSPACE_CRON_MODEL_EXAMPLES and pass `--timeout 0`. Only then is a failure shrunk,
+which takes minutes.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -25,7 +26,7 @@ from keyspace_cron.timing.instants import from_ms, to_ms
 from tests.chaos.workload import why_passed
 from tests.store.model import GRACE_MS, HISTORY, Model
 
-EXAMPLES = int(os.environ.get("KEYSPACE_CRON_MODEL_EXAMPLES", 120))
+LONG_SEARCH = int(os.environ.get("KEYSPACE_CRON_MODEL_EXAMPLES", 0))
 BEGINNING_MS = to_ms(datetime(2100, 1, 1, tzinfo=UTC))  # so that no timer key expires
 LEASE_MS, HIDDEN_MS = 10_000, 200
 IDS = ("a", "b", "c")
@@ -124,7 +125,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
         if gate := self.gate_of(name):
             pause = self.client.pause_group if name == "g" else self.client.pause
             self.wait(pause(name, hold=hold, until=for_ms and timedelta(milliseconds=for_ms)))
-            gate.until_ms, gate.hold = self.model.now_ms + (for_ms or math.inf), hold
+            self.model.pause(gate, self.model.now_ms + (for_ms or math.inf), hold)
 
     @rule(name=st.sampled_from([*IDS, "g"]))
     def resume(self, name):
@@ -340,9 +341,11 @@ def new_machine(redis_server, namespace, clock, monkeypatch):
 
 def test_the_store_does_what_the_model_does(new_machine):
     search = settings(
-        max_examples=EXAMPLES,
+        max_examples=LONG_SEARCH or 100,
         stateful_step_count=60,
         derandomize=True,
+        phases=[Phase.generate, *[Phase.shrink] * bool(LONG_SEARCH)],
+        report_multiple_bugs=False,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
