@@ -82,7 +82,8 @@ class Sweeper:
         self._nudged_in_vain = False
 
     async def run_once(self) -> None:
-        lead_ms = NUDGE_AHEAD_MS if self.events == "on" else 0
+        # Our reading of Redis's clock lags by the way back, and a command needs the way there.
+        lead_ms = max(self._store.clock.round_trip_ms * 0.9, NUDGE_AHEAD_MS if self.events == "on" else 0)
         left_ms, now_s = self._alarm.left_ms() - lead_ms, time.monotonic()
         sweep_in_ms = (self._swept_s + self._period_s() - now_s) * 1000
         if left_ms <= 0:

@@ -6,6 +6,7 @@ import time
 
 class Clock:
     def __init__(self) -> None:
+        self.round_trip_ms = math.inf  # the shortest of late
         self._offset_ms = -math.inf
         self._read_at_s = -math.inf
 
@@ -14,6 +15,7 @@ class Clock:
         redis_ms = redis_us / 1000
         self._offset_ms = min(max(self._offset_ms, redis_ms - received_s * 1000), redis_ms - sent_s * 1000)
         self._read_at_s = time.time()
+        self.round_trip_ms = min(self.round_trip_ms * 1.01, (received_s - sent_s) * 1000)
 
     def precise_ms(self) -> float:
         return time.monotonic() * 1000 + self._offset_ms

@@ -1,6 +1,6 @@
 """The scripts that manage jobs, groups, hosts and nodes. Their contracts are atop the files in `lua/`."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -35,16 +35,18 @@ class Batch:
 
 
 def batches(
-    store: Store, jobs: Iterable[Fields], source: Source, progress: Mapping[str, Progress] = {}
+    store: Store, jobs: Collection[Fields], source: Source, progress: Mapping[str, Progress] = {}
 ) -> Iterator[Batch]:
     """Each is made when it is asked for, so that its first fires are up to date."""
     batch, size, now_ms = Batch(), 0, store.clock.now_ms()
     source_flags = _SOURCE_FLAGS[source]
+    # What cannot be atomic anyway goes in smaller batches, which hold Redis up less.
+    most = BATCH_JOBS if len(jobs) <= BATCH_JOBS else BATCH_JOBS // 2
     for fields in jobs:
         job_id, lines = fields["id"], spec_lines(fields)
         spec = b"\n".join(lines)
         size += len(spec)
-        if size > records.BATCH_BYTES or len(batch.ids) == BATCH_JOBS:
+        if size > records.BATCH_BYTES or len(batch.ids) == most:
             yield batch
             batch, size, now_ms = Batch(), len(spec), store.clock.now_ms()
         schedule, manual = schedule_of(lines[0]), records.JOB_MANUAL * ("manual" in fields)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keyspace_cron import Changes, Client, InvalidInput, read_job_file
+from keyspace_cron import Changes, Client, Group, InvalidInput, read_job_file
 from tests.node.helpers import caught_up, contents, job, marker, outcome
 
 FILE = """
