@@ -41,7 +41,7 @@ def add_dashboard(app: web.Application) -> None:
     render.assets()
     describe(
         {"cron": "0 9 * * MON"}
-    )  # loads the cron libraries now, not in a request that a node waits behind
+    )  # loads the library behind it now, not in a request that a node waits behind
     router = app.router
     router.add_get("/", _guarded(pages.overview), name="dashboard")
     router.add_get("", _add_slash)  # reached only when the application is mounted under a prefix

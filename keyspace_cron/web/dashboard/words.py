@@ -100,7 +100,7 @@ def condition(stored: StoredJob, stats: Stats) -> Condition:
         sentence = _ended(failure or stored.last_run, now)
         if run:
             since = progress(run, stats)
-            sentence = f"{sentence} Another: {since[0].lower()}{since[1:]}" if failure else since
+            sentence = f"{sentence} Current run: {since[0].lower()}{since[1:]}" if failure else since
         return Condition("bad", "Failing", sentence, error)
     if run:
         return Condition(RUN_TONES[run.status], run.status.capitalize(), progress(run, stats), error)
