@@ -199,6 +199,14 @@ class StoreAgainstModel(RuleBasedStateMachine):
         self.claim(seat)
         self.commit(0, here)
 
+    @rule(id=ids, seat=seats)
+    def commit_for_a_namesake(self, id, seat):
+        """Both jobs are new, so they are at the same revision."""
+        self.delete(id, again=True)
+        self.claim(seat)
+        self.delete(id, again=True)
+        self.commit(0, here=True)
+
     @rule(seat=seats, room=st.sampled_from([1, 100]))
     def take(self, seat, room):
         """Comes back whenever Redis says that more may start soon. Then nothing may be left that could."""
@@ -238,6 +246,15 @@ class StoreAgainstModel(RuleBasedStateMachine):
         if running := [run for run in self.model.runs if run.node]:
             run = running[position % len(running)]
             self.report(run, run.attempt, self.judge if impostor else run.node, *ending)
+
+    @rule(seat=seats)
+    def repeat_a_result_during_the_retry(self, seat):
+        node = self.nodes[seat]
+        for run in [run for run in self.model.runs if run.node is node][:1]:
+            result = (run, run.attempt, node, "failed", 0)
+            self.report(*result)
+            self.take(seat, 100)
+            self.report(*result)
 
     def report(self, run, attempt, node, status, retry_ms):
         code, wait_ms = (
