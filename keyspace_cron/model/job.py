@@ -29,7 +29,7 @@ from keyspace_cron.model.kinds import (
 )
 from keyspace_cron.timing.cron import parse_cron
 from keyspace_cron.timing.describe import describe
-from keyspace_cron.timing.instants import LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
+from keyspace_cron.timing.instants import DAY_MS, LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
 from keyspace_cron.timing.schedule import Schedule
 
 SCHEDULES = ("cron", "every", "at", "delay", "solar", "manual")
@@ -143,7 +143,8 @@ class Job(Inheritable):
         fire_ms = schedule.first(after_ms, shift_ms)
         while fire_ms is not None and len(fires) < count:
             if fire_ms > after_ms:
-                fires.append(from_ms(fire_ms).astimezone(zone))
+                # In the calendar's last hours, some zones have already run off its end.
+                fires.append(from_ms(fire_ms).astimezone(zone if fire_ms < LAST_MS - DAY_MS else UTC))
             fire_ms = schedule.after(fire_ms, shift_ms)
         return fires
 

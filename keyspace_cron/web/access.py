@@ -20,16 +20,16 @@ class Tokens:
     """The token that may do everything, and optionally one that may only read."""
 
     def __init__(self, token: str, read_token: str | None = None) -> None:
-        self._digests: dict[Role, bytes] = {"admin": _digest(_checked("token", token))}
+        self.digests: dict[Role, bytes] = {"admin": _digest(_checked("token", token))}
         if read_token is not None:
-            self._digests["reader"] = _digest(_checked("read_token", read_token))
-            if self._digests["reader"] == self._digests["admin"]:
+            self.digests["reader"] = _digest(_checked("read_token", read_token))
+            if self.digests["reader"] == self.digests["admin"]:
                 raise InvalidInput([Problem("read_token", "is the same as the token; choose another")])
 
     def role(self, token: str) -> Role | None:
         """What a token allows. The time this takes tells nothing about the real ones."""
         given = _digest(token)
-        matches = [role for role, known in self._digests.items() if compare_digest(given, known)]
+        matches = [role for role, known in self.digests.items() if compare_digest(given, known)]
         return matches[0] if matches else None
 
 

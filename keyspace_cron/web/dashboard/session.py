@@ -73,7 +73,7 @@ def _cookie_name(request: web.Request, purpose: str) -> str:
 
 
 def _keys(request: web.Request) -> dict[Role, bytes]:
-    return request.app[TOKENS]._digests
+    return request.app[TOKENS].digests
 
 
 def _signature(request: web.Request, role: Role, text: str) -> str:
