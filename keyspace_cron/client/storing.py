@@ -250,30 +250,28 @@ class Storing(Fleet):
     ) -> list[Outcome]:
         await self.check_eviction()
         await self.store.now_ms()
-        outcomes: list[Outcome] = []
 
-        async def send(batch: Batch) -> None:
-            outcomes.extend(_outcomes(batch, await writing.put(self.store, batch, mode, manifest, version)))
+        async def send(batch: Batch) -> list[Outcome]:
+            outcomes = _outcomes(batch, await writing.put(self.store, batch, mode, manifest, version))
             if advance:
                 advance(len(batch.ids))
+            return outcomes
 
-        # Redis stores one batch while the next is made.
-        sending: asyncio.Task[None] | None = None
+        # Redis has one batch in hand and one waiting, while a third is made.
+        sent: list[asyncio.Task[list[Outcome]]] = []
         try:
             for batch in writing.batches(self.store, jobs, source, progress):
-                if sending:
-                    await sending
-                elif len(batch.ids) == len(jobs):
-                    await send(batch)
-                    break
-                elif mode == "write" and not manifest:
+                if len(batch.ids) == len(jobs):
+                    return await send(batch)
+                if not sent and mode == "write" and not manifest:
                     await self._refuse_declared(jobs)
-                sending = asyncio.create_task(send(batch))
+                if len(sent) > 1:
+                    await sent[-2]
+                sent.append(asyncio.create_task(send(batch)))
                 await asyncio.sleep(0)
+            return [outcome for task in sent for outcome in await task]
         finally:
-            if sending:
-                await sending
-        return outcomes
+            await asyncio.gather(*sent[-2:], return_exceptions=True)
 
     async def _refuse_declared(self, jobs: Collection[Fields]) -> None:
         """Find an edit of a declared job before the first batch is written, not half way."""

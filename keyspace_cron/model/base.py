@@ -7,9 +7,11 @@ carry the input (and its secrets) along.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Set
+from copy import copy
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, ClassVar, Self
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, model_serializer
@@ -22,6 +24,11 @@ MAX_PROBLEMS = 50
 TOO_LARGE = "is over the limit of 256 KiB; keep large data elsewhere and pass a reference to it"
 
 _set = object.__setattr__
+
+
+@lru_cache(maxsize=256)
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    return names
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -91,7 +98,6 @@ class Model(BaseModel):
     _kinds: ClassVar[dict[str, Kind]]
     _defaults: ClassVar[dict[str, Any]]
     _required: ClassVar[tuple[str, ...]]
-    _containers: ClassVar[tuple[str, ...]]  # fields whose default is a list or dict, so cannot be shared
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -99,7 +105,6 @@ class Model(BaseModel):
         cls._kinds = {name: field.metadata[-1] for name, field in fields.items()}
         cls._defaults = {name: None if f.is_required() else f.default for name, f in fields.items()}
         cls._required = tuple(name for name, field in fields.items() if field.is_required())
-        cls._containers = tuple(name for name, f in fields.items() if isinstance(f.default, list | dict))
 
     def __init__(self, /, **fields: Any) -> None:
         self._read(fields)
@@ -120,7 +125,7 @@ class Model(BaseModel):
     def _read(self, fields: Mapping[Any, Any]) -> None:
         cls = type(self)
         kinds, defaults = cls._kinds, cls._defaults
-        values = defaults.copy()
+        values: dict[str, Any] = {}
         canonical: dict[str, Any] = {}
         problems: list[Problem] = []
         given = set()  # wrong and misspelt fields too, lest they be reported a second time as missing
@@ -147,9 +152,6 @@ class Model(BaseModel):
                 if value != defaults[name]:
                     canonical[name] = kind.write(value) if kind.write else value
             given.add(name)
-        for name in cls._containers:
-            if name not in canonical:
-                values[name] = defaults[name].copy()
         for name in cls._required:
             if name not in given:
                 problems.append(Problem(name, "is required"))
@@ -159,16 +161,26 @@ class Model(BaseModel):
         if len(orjson.dumps(canonical)) > MAX_BYTES:
             raise InvalidInput(f"the {cls.__name__.lower()} {TOO_LARGE}")
         _set(self, "__dict__", values)
-        _set(self, "__pydantic_fields_set__", given)
+        _set(self, "__pydantic_fields_set__", _shared(frozenset(given)))
         _set(self, "__pydantic_extra__", None)
         _set(self, "__pydantic_private__", None)
         _set(self, "_canonical", canonical)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Only the fields that were given are kept, so that 100,000 jobs take little memory."""
+            defaults = type(self)._defaults
+            return copy(defaults[name]) if name in defaults else super().__getattr__(name)
+
+        def __iter__(self):
+            return ((name, getattr(self, name)) for name in self._defaults)
 
     @staticmethod
     def _complete(
         values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
     ) -> None:
-        """Apply the rules that span fields. In `values`, a field that was wrong has its default."""
+        """Apply the rules that span fields. `values` has only those that were given and are right."""
 
     @property
     def canonical(self) -> Mapping[str, Any]:

@@ -33,7 +33,7 @@ class Host(Model):
     def _complete(
         values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
     ) -> None:
-        if "address" not in given and values["name"]:
+        if "address" not in given and "name" in values:
             values["address"] = canonical["address"] = values["name"].lower()
             if not is_address(values["address"]):
                 problems.append(

@@ -29,7 +29,8 @@ from keyspace_cron.model.kinds import (
 )
 from keyspace_cron.timing.cron import parse_cron
 from keyspace_cron.timing.describe import describe
-from keyspace_cron.timing.instants import DAY_MS, LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
+from keyspace_cron.timing.durations import DAY_MS
+from keyspace_cron.timing.instants import LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
 from keyspace_cron.timing.schedule import Schedule
 
 SCHEDULES = ("cron", "every", "at", "delay", "solar", "manual")
@@ -108,11 +109,11 @@ class Job(Inheritable):
         elif "handler" not in given and "group" not in given:
             problems.append(Problem("", "a job needs a target: set handler or webhook, or name a group"))
         for name in ("webhook", "notify"):
-            if values[name] and "host" not in given and "{host}" in values[name].url:
+            if name in values and "host" not in given and "{host}" in values[name].url:
                 problems.append(Problem("host", f"is required, because the {name} URL has {{host}}"))
-        if values["end"] and values["start"] and values["end"] <= values["start"]:
+        if "end" in values and "start" in values and values["end"] <= values["start"]:
             problems.append(Problem("end", f"{canonical['end']} must be after start, {canonical['start']}"))
-        is_bounded_one_off = values["at"] and not given.isdisjoint(("start", "end", "exclude"))
+        is_bounded_one_off = "at" in values and not given.isdisjoint(("start", "end", "exclude"))
         if is_bounded_one_off and not problems and Schedule(canonical).first(0, 0) is None:
             problems.append(Problem("at", "start, end or exclude rules it out, so the job would never run"))
 

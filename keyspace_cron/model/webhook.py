@@ -132,8 +132,8 @@ class Webhook(Model):
     def _complete(
         values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
     ) -> None:
-        if any(name.lower() == "authorization" for name in values["headers"]):
-            url = split_url(values["url"] or "")
+        if any(name.lower() == "authorization" for name in values.get("headers", ())):
+            url = split_url(values.get("url", ""))
             if url and url.credentials:
                 problems.append(Problem("headers", "the URL has credentials too; drop them or Authorization"))
 

@@ -39,6 +39,9 @@ class Sweeper:
         self._woken = asyncio.Event()
         self._cause: Cause = "sweep"
         self._wakes = 0
+        self._woken_ms = 0.0
+        self._imminent = asyncio.Event()
+        self._arrival = Alarm(store.clock)
         self._unanswered = 0
         self._nudged_in_vain = False
         self._swept_s = self._yielded_s = -SWEEP_S
@@ -47,6 +50,8 @@ class Sweeper:
         if cause == "event" or not self._woken.is_set():
             self._cause = cause
         self._wakes += 1
+        self._woken_ms = self._store.clock.precise_ms()
+        self._arrival.interrupt()
         self._woken.set()
 
     def heard_event(self) -> None:
@@ -73,6 +78,23 @@ class Sweeper:
             self._swept_s = now_s
         return self._cause, sweep
 
+    async def imminent(self) -> int:
+        """For the dispatcher: wait until a fire is a moment away, and return it."""
+        while True:
+            await self._imminent.wait()
+            self._imminent.clear()
+            if self._alarm.left_ms() < 2 * self._near_ms() + self._lead_ms():
+                return self._alarm.at_ms
+
+    async def arrival(self, fire_ms: int) -> Cause:
+        """For the dispatcher: wait for the wake that belongs to an imminent fire."""
+        while self._woken_ms < fire_ms - self._lead_ms():
+            left_ms = fire_ms + 2 * EVENT_WITHIN_MS - self._store.clock.precise_ms()
+            if left_ms <= 0:
+                return "sweep"
+            await self._arrival.nap(left_ms)
+        return self._cause
+
     def claimed(self, found: bool) -> None:
         """A nudge that brought no event, for a job that was really due, suggests that none are coming."""
         if found and self._nudged_in_vain:
@@ -82,8 +104,7 @@ class Sweeper:
         self._nudged_in_vain = False
 
     async def run_once(self) -> None:
-        # Our reading of Redis's clock lags by the way back, and a command needs the way there.
-        lead_ms = max(self._store.clock.round_trip_ms * 0.9, NUDGE_AHEAD_MS if self.events == "on" else 0)
+        lead_ms = self._lead_ms()
         left_ms, now_s = self._alarm.left_ms() - lead_ms, time.monotonic()
         sweep_in_ms = (self._swept_s + self._period_s() - now_s) * 1000
         if left_ms <= 0:
@@ -95,12 +116,20 @@ class Sweeper:
             await self._alarm.nap(sweep_in_ms)
         elif now_s - self._yielded_s < YIELD_EVERY_S - left_ms / 1000:
             await self._alarm.nap(left_ms)
-        elif left_ms > YIELD_THROUGH_MS + 1:
-            await self._alarm.nap(left_ms * 0.99 - YIELD_THROUGH_MS)  # the kernel lets long sleeps run over
+        elif left_ms > self._near_ms() + 1:
+            await self._alarm.nap(left_ms * 0.99 - self._near_ms())  # the kernel lets long sleeps run over
         else:
             self._yielded_s = now_s
+            self._imminent.set()
             while 0 < self._alarm.left_ms() - lead_ms <= left_ms:
                 await asyncio.sleep(0)
+
+    def _lead_ms(self) -> float:
+        """Our reading of Redis's clock lags by the way back, and a command needs the way there."""
+        return max(self._store.clock.round_trip_ms * 0.9, NUDGE_AHEAD_MS if self.events == "on" else 0)
+
+    def _near_ms(self) -> float:
+        return YIELD_THROUGH_MS + min(self._store.clock.round_trip_ms, 3)
 
     def _period_s(self) -> float:
         return SWEEP_S if self.hears_news else DEAF_SWEEP_S

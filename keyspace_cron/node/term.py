@@ -94,6 +94,7 @@ class Term:
             "listener": self.subscriber.follow_news,
             "sweeper": self.sweeper.run_once,
             **{f"dispatcher {number + 1}": self._dispatcher.run_once for number in range(dispatcher.LOOPS)},
+            "early dispatcher": self._dispatcher.run_ahead_once,
             "intake": self.intake.take_once,
             "recorder": partial(parts.recorder.run_once, self.session),
             "lease": self._attend_to_beat,

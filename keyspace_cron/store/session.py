@@ -80,8 +80,8 @@ class Session:
     async def beat(self, through: Store, report: bytes) -> Beat:
         return Beat(*await through.run("beat", self.id, report))
 
-    async def claim(self, limit: int, *, sweep: bool) -> Claim:
-        return Claim(*await self._store.run("claim", self.id, limit, int(sweep)))
+    async def claim(self, limit: int, *, sweep: bool, ahead_ms: int = 0) -> Claim:
+        return Claim(*await self._store.run("claim", self.id, limit, int(sweep), ahead_ms))
 
     async def commit(self, edits: int, woken_by: str, plans_and_calls: Sequence[bytes]) -> str:
         return text(await self._store.run("commit", self.id, self._fence, edits, woken_by, *plans_and_calls))

@@ -1,6 +1,7 @@
 -- Hand a node the jobs that are due, and hide them from other nodes for a moment.
 -- Hiding only saves work: it is `commit` that lets one plan through, so a claim may be lost or repeated.
--- ARGV: session, how many jobs at most, "1" to be told when waiting runs may next start
+-- ARGV: session, how many jobs at most, "1" to be told when waiting runs may next start,
+--       an instant that is about to come, to claim ahead of it (ms), or 0
 -- Returns: when to take, the earliest fire left and its job; then, if any job is due, the count of group and
 --          host edits so far, ids, states, specs, and {gate name, definition, ...}
 local HIDE_MS = 200
@@ -14,11 +15,12 @@ local function answer(...)
 end
 if not may_start(node) then return answer(has(node, NODE_PAUSED) and NEVER or now + 100, "") end
 
-local due = members_until(key.due, now, limit)
+local until_ms = math.max(now, tonumber(ARGV[4]))
+local due = members_until(key.due, until_ms, limit)
 if not due[1] then return answer(head(key.due)) end
 write_even_if_full()
 
-local ids, states, hidden, hidden_until = {}, {}, {}, int(now + HIDE_MS)
+local ids, states, hidden, hidden_until = {}, {}, {}, int(until_ms + HIDE_MS)
 local definitions, described, size, seen, claimed = {}, {}, 0, 0, 0
 local function describe(name)
   if not described[name] then
@@ -37,7 +39,7 @@ for index, record in ipairs(call_for("HMGET", key.state, due)) do
     if record or call("HEXISTS", key.spec, id) == 1 then
       hset(key.broken, id, "its state cannot be read; store the job again to repair it")
     end
-  elseif fire_ms > now then
+  elseif fire_ms > until_ms then
     rearm(load_job(id)) -- the state has the last word
   elseif band(flags, JOB_DECLARED) ~= 0 and not is_declared("job:" .. id) then
     retire(load_job(id))

@@ -74,6 +74,7 @@ local function commit(job, plan, call_text)
     -- Another node, or a mended group, may make it readable; its fire stays as it is.
     if has(job, JOB_BROKEN) then return arm(job.id, now + RETRY_UNREADABLE_MS) end
   end
+  if plan.fire_ms > now then return rearm(job) end -- claimed ahead, and sent too soon
   local stopped, wants_run = ask_gates(job, plan), plan.run_id ~= ""
   if stopped == "stale" then return rearm(job) end
   if stopped == "held" then return end

@@ -8,10 +8,12 @@ local ids, entries = {}, {}
 for index = 4, #ARGV, 3 do
   local fire_ms, last_fire_ms, paused_until, fired, max_runs, flags, hold, group, host =
     unpack_record(ENTRY, ARGV[index + 2])
-  ids[#ids + 1] = ARGV[index]
-  entries[#ids] = {
-    spec = ARGV[index + 1], fire_ms = fire_ms, last_fire_ms = last_fire_ms, paused_until = paused_until,
-    fired = fired, max_runs = max_runs, flags = flags, hold = hold, group = group, host = host,
+  local number, id, spec = (index - 1) / 3, ARGV[index], ARGV[index + 1]
+  -- An entry has all the fields of a job, since a new job is made of it.
+  ids[number], entries[number] = id, {
+    id = id, incarnation = 0, revision = 0, fire_ms = fire_ms, last_fire_ms = last_fire_ms, fired = fired,
+    size = #spec, flags = flags, group = group, host = host, runs = "",
+    spec = spec, paused_until = paused_until, hold = hold, max_runs = max_runs,
   }
 end
 local old_specs = call_for("HMGET", key.spec, ids)
@@ -47,25 +49,24 @@ local function schedule(job, entry)
   if job.fire_ms == NEVER then expire_if_finished(job, false) end
 end
 
-local function create(id, entry)
+local function create(job)
+  local id = job.id
   incarnation = incarnation + 1
-  local job = {
-    id = id, incarnation = incarnation, revision = 0, fire_ms = NEVER, last_fire_ms = entry.last_fire_ms,
-    fired = entry.fired, size = #entry.spec, flags = entry.flags, group = entry.group, host = entry.host, runs = "",
-  }
-  if entry.paused_until > now then
+  job.incarnation = incarnation
+  if job.paused_until > now then
     set_flag(job, JOB_GATED, true)
-    pause_gate(load_gate("job:" .. id), entry.paused_until, entry.hold == 1)
+    pause_gate(load_gate("job:" .. id), job.paused_until, job.hold == 1)
   end
   if unreadable[id] then hset(key.broken, id, false) end
   if has(job, JOB_DECLARED) then
     zadd(key.declared, id, 0)
     -- From an export: it goes on a manifest that no node has, to be retired unless one declares it.
-    if manifest == "" then declare("imported", "job:" .. id, entry.spec) end
+    if manifest == "" then declare("imported", "job:" .. id, job.spec) end
   end
-  schedule(job, entry)
+  schedule(job, job)
   list_job("index", job, true)
-  return job
+  arm(id, job.fire_ms ~= NEVER and job.fire_ms)
+  save_job(job)
 end
 
 local function edit(job, old_spec, entry)
@@ -102,10 +103,11 @@ for index, entry in ipairs(entries) do
   local id, verdict = ids[index], verdicts[index]
   local job = jobs[id]
   if manifest ~= "" then declare(manifest, "job:" .. id, entry.spec) end
-  if verdict == "c" then job = create(id, entry) end
   if verdict == "e" then edit(job, old_specs[index], entry) end
   if verdict ~= "u" then hset(key.spec, id, entry.spec) end
-  if verdict == "c" or adopt(job, entry) or verdict == "e" then
+  if verdict == "c" then
+    create(entry)
+  elseif adopt(job, entry) or verdict == "e" then
     revise(job)
     rearm(job)
     save_job(job)
