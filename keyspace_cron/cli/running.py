@@ -185,6 +185,7 @@ def _stay_up(
             nonlocal is_up
             async with service():
                 is_up = True
+                gc.set_threshold(10_000)  # above what a batch of runs holds, so they die young
                 gc.freeze()  # what the start made is here to stay, so collections need not walk it
                 await stop.wait()
 

@@ -69,6 +69,14 @@ class Attempt:
         numbers = RESULT.numbers(status, self.number, int(self.started_ms), self.duration_ms, self.retry_ms)
         return numbers + self.error.encode() + b"\0"
 
+    def restore(self, result: bytes) -> bool:
+        """Take on the ending in a result, unless that is of an earlier attempt or is no ending."""
+        status, number, *ending = RESULT.unpack(result)
+        if number < self.number or status == records.OVERDUE:
+            return False
+        self.status, (self.started_ms, self.duration_ms, self.retry_ms, self.error) = status, ending
+        return True
+
     def timeout_text(self) -> str:
         return f"timed out after {format_duration(timedelta(milliseconds=self.timeout_ms))}"
 

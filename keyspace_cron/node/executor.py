@@ -32,6 +32,8 @@ class Executor:
             if earlier := running.get(attempt.run_id):
                 earlier.number = attempt.number
                 self._room.release(attempt.target)
+            elif self._recorder.repeat(attempt):
+                self._room.release(attempt.target)
             else:
                 running[attempt.run_id] = attempt
                 attempt.task = create_task(self._run(attempt))

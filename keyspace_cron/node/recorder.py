@@ -15,6 +15,7 @@ from keyspace_cron.timing.instants import from_ms
 log = logging.getLogger("keyspace_cron.runs")
 
 BATCH = 250
+REMEMBERED = 5000
 Watcher = Callable[[list[Run]], None]
 
 
@@ -24,6 +25,8 @@ class Recorder:
         self._node_name = node_name
         self._tally = tally
         self._unsent: list[tuple[Attempt, int]] = []
+        self._sent: dict[str, bytes] = {}  # results by run id
+        self._sent_before: dict[str, bytes] = {}
         self._has_work = asyncio.Event()
         self._is_idle = asyncio.Event()
         self._is_idle.set()
@@ -33,6 +36,14 @@ class Recorder:
             self._has_work.set()
             self._is_idle.clear()
         self._unsent.append((attempt, status))
+
+    def repeat(self, attempt: Attempt) -> bool:
+        """If this node has just made that attempt, which a failover made Redis forget, report it again."""
+        result = self._sent.get(attempt.run_id) or self._sent_before.get(attempt.run_id)
+        if result is None or not attempt.restore(result):
+            return False
+        self.add(attempt, attempt.status)
+        return True
 
     def unsent(self) -> dict[str, int]:
         return {attempt.run_id: attempt.number for attempt, _ in self._unsent}
@@ -49,7 +60,11 @@ class Recorder:
         await self._has_work.wait()
         batch = self._unsent[:BATCH]
         run_ids = [attempt.run_id for attempt, _ in batch]
-        await session.finish(run_ids, [attempt.result(status) for attempt, status in batch])
+        results = [attempt.result(status) for attempt, status in batch]
+        if len(self._sent) > REMEMBERED:
+            self._sent, self._sent_before = {}, self._sent
+        self._sent.update(zip(run_ids, results, strict=True))
+        await session.finish(run_ids, results)
         del self._unsent[: len(batch)]
         if not self._unsent:
             self.discard()
