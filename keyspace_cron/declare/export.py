@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from keyspace_cron.model.base import MAX_PROBLEMS, Model, option, shown, unknown_field
+from keyspace_cron.model.base import MAX_PROBLEMS, Model, option, unknown_field
 from keyspace_cron.model.bundle import Bundle, Progress
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.group import Group
@@ -15,6 +15,7 @@ from keyspace_cron.model.kinds import FLAG, INSTANT, choice, nested, whole_numbe
 from keyspace_cron.model.masking import masked
 from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.urls import MASK
+from keyspace_cron.timing.text import shown
 
 FORMAT_VERSION = 1
 _HEADER = "keyspace_cron_export"

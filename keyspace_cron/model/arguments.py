@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
-from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, shown
+from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE
 from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.timing.text import shown
 
 MAX_DEPTH = 32
 _MIN_INT, _MAX_INT = -(2**63), 2**64 - 1

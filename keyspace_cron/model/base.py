@@ -9,7 +9,6 @@ carry the input (and its secrets) along.
 from collections.abc import Callable, Iterable, Mapping, Set
 from copy import copy
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,6 +17,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer
 from pydantic_core import core_schema
 
 from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.timing.text import nearest as nearest
+from keyspace_cron.timing.text import shown as shown
 
 MAX_BYTES = 256 * 1024
 MAX_PROBLEMS = 50
@@ -52,23 +53,6 @@ def option(kind: Kind, description: str, default: object = None) -> Any:
     field: Any = Field(default, description=description)
     field.metadata.append(kind)
     return field
-
-
-def shown(value: object) -> str:
-    """A wrong value, short and safe enough for a message."""
-    if isinstance(value, str):
-        if "://" in value or "whsec_" in value:
-            return "this text"
-        return repr(value if len(value) <= 60 else value[:60] + "...")
-    if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**30):
-        return repr(value)
-    return f"a value of type {type(value).__name__}"
-
-
-def nearest(name: object, known: Iterable[str]) -> str | None:
-    """The known name that a wrong one was probably meant to be."""
-    matches = get_close_matches(name[:60].strip().lower(), list(known), n=1) if isinstance(name, str) else []
-    return matches[0] if matches else None
 
 
 def unknown_field(name: object, known: Iterable[str]) -> Problem:

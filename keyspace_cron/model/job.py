@@ -6,7 +6,7 @@ from secrets import token_hex
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, Kind, Model, option, shown
+from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, Kind, Model, option
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
 from keyspace_cron.model.kinds import (
@@ -32,6 +32,7 @@ from keyspace_cron.timing.describe import describe
 from keyspace_cron.timing.durations import DAY_MS
 from keyspace_cron.timing.instants import LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
 from keyspace_cron.timing.schedule import Schedule
+from keyspace_cron.timing.text import shown
 
 SCHEDULES = ("cron", "every", "at", "delay", "solar", "manual")
 _SCHEDULES = frozenset(SCHEDULES)

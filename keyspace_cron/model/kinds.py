@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from keyspace_cron.model.arguments import json_copy, plain_text
-from keyspace_cron.model.base import Kind, Model, nearest, shown
+from keyspace_cron.model.base import Kind, Model
 from keyspace_cron.timing.durations import format_duration, parse_duration
 from keyspace_cron.timing.instants import canonical_zone, parse_instant
+from keyspace_cron.timing.text import nearest, shown
 
 MAX_NAME = 200
 _DIGITS = r"^\s*[0-9]{1,15}\s*$"

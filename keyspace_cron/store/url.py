@@ -11,6 +11,7 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl, quote, unquote
 
 from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.timing.text import nearest
 
 Kind = Literal["standalone", "sentinel", "cluster"]
 
@@ -139,20 +140,21 @@ def _read_options(pairs: list[tuple[str, str]]) -> dict[str, str]:
         if name in _IGNORED_OPTIONS:
             continue
         if name not in _OPTIONS:
-            raise _unknown_option(name, position, any("password" in earlier for earlier in options))
+            # It may be the end of a `password=`, or the middle of a password that a later @ ends.
+            follows_password = any("password" in earlier for earlier in options)
+            precedes_at = any("@" in later for _, later in pairs[position:])
+            raise _unknown_option(name, position, follows_password or precedes_at)
         if options.setdefault(name, value) != value:
             raise _invalid(f"gives {name} twice, with different values. Keep one.")
     return {name: value for name, value in options.items() if value}
 
 
-def _unknown_option(name: str, position: int, follows_password: bool) -> InvalidInput:
-    from difflib import get_close_matches
-
-    nearest = get_close_matches(name[:40], _OPTIONS + _IGNORED_OPTIONS, n=1)
-    fix = f"Did you mean {nearest[0]}?" if nearest else f"The options are {', '.join(_OPTIONS)}."
+def _unknown_option(name: str, position: int, may_be_secret: bool) -> InvalidInput:
+    guess = nearest(name, _OPTIONS + _IGNORED_OPTIONS)
+    fix = f"Did you mean {guess}?" if guess else f"The options are {', '.join(_OPTIONS)}."
     if name == "ssl":
         fix = "For TLS, start the URL with rediss://."
-    if follows_password or not re.fullmatch(r"\w{1,40}", name):
+    if may_be_secret or not re.fullmatch(r"\w{1,40}", name):
         return _invalid(f"has an unknown option in position {position} after the ?. {fix} {_ESCAPES}")
     return _invalid(f"has an unknown option {name!r}. {fix}")
 
@@ -173,7 +175,8 @@ def _read_addresses(hosts: str, kind: Kind) -> tuple[tuple[str, int], ...]:
 
 
 def _read_address(entry: str, default_port: int) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(entry)
+    # Lower case comes first, since it can change what a name is made of. An IPv6 scope keeps its case.
+    match = _ADDRESS.fullmatch(entry if entry.startswith("[") else entry.lower())
     if not match or not _is_host(match["name"], match["ipv6"]):
         raise _invalid(
             "has an address that is not host:port. Write it as in redis://localhost:6379, "
@@ -182,7 +185,7 @@ def _read_address(entry: str, default_port: int) -> tuple[str, int]:
     port = int(match["port"] or default_port)
     if not 0 < port < 65536:
         raise _invalid("has a port outside 1 to 65535. Redis usually listens on 6379.")
-    return unquote(match["ipv6"]) if match["ipv6"] else match["name"].lower() or "localhost", port
+    return unquote(match["ipv6"]) if match["ipv6"] else match["name"] or "localhost", port
 
 
 def _is_host(name: str, ipv6: str | None) -> bool:

@@ -4,7 +4,8 @@ import re
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
-from reprlib import repr as brief
+
+from keyspace_cron.timing.text import shown, squeeze
 
 SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
@@ -36,11 +37,6 @@ _ISO_UNITS = ("years", "months", "w", "d", "h", "m", "s")
 _ISO = re.compile("p(?:Ny)?(?:Nm)?(?:Nw)?(?:Nd)?(?:t(?:Nh)?(?:Nm)?(?:Ns)?)?".replace("N", f"({_NUMBER})"))
 
 
-def squeeze(text: str) -> str:
-    """Drop byte-order marks and outer white space, and make inner white space one space."""
-    return " ".join(text.replace("\ufeff", "").split())
-
-
 def parse_duration(value: str | int | float | timedelta) -> timedelta:
     """Read a duration, rounded to the millisecond. A bare number is seconds."""
     try:
@@ -52,9 +48,7 @@ def parse_duration(value: str | int | float | timedelta) -> timedelta:
         if total_ms > _MAX_DAYS * DAY_MS:
             raise ValueError(f"it is too long; the limit is {_MAX_DAYS}d")
     except ValueError as cause:
-        # Python will not print an integer of thousands of digits.
-        shown = "that number" if isinstance(value, int) and value.bit_length() > 128 else brief(value)
-        raise ValueError(f"{shown} is not a valid duration: {cause}") from None
+        raise ValueError(f"{shown(value)} is not a valid duration: {cause}") from None
     return round(total_ms) * ONE_MS
 
 

@@ -3,9 +3,9 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
-from reprlib import Repr
 
-from keyspace_cron.timing.durations import DAY_MS, ONE_MS, squeeze
+from keyspace_cron.timing.durations import DAY_MS, ONE_MS
+from keyspace_cron.timing.text import nearest, shown, squeeze
 from keyspace_cron.timing.zones import LAST_DAY, wall_to_instant_s
 
 LAST_MS = (LAST_DAY + 1) * DAY_MS - 1
@@ -17,8 +17,6 @@ WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "S
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_CHARS = 100
-_brief = Repr()
-_brief.maxstring = _brief.maxother = _MAX_CHARS
 _TIME_EXAMPLE = 'write it like "2027-03-01 09:00" or "2027-03-01T09:00:00+01:00"'
 _DATES_EXAMPLE = 'write it like "2027-12-25" or "2027-12-24..2027-12-26"'
 _YEARS = "give a year from 1970 to 9999"
@@ -59,13 +57,11 @@ def canonical_zone(name: str) -> str:
     key = squeeze(str(name)).lower().replace(" ", "_")[:_MAX_CHARS]
     if zone := _zones().get(key):
         return zone
-    from difflib import get_close_matches
-
     names = {zone.rpartition("/")[2].lower(): zone for zone in _zones().values()} | _zones()
     # "UTC+2" is close to "Etc/GMT+2", which lies two hours the other way.
-    near = [] if re.search("[+-][0-9]", key) else get_close_matches(key, names, n=1, cutoff=0.75)
-    fix = f"did you mean {names[near[0]]!r}?" if near else 'give an IANA name such as "Europe/Berlin"'
-    raise ValueError(f"{_brief.repr(name)} is not a known time zone; {fix}")
+    near = None if re.search("[+-][0-9]", key) else nearest(key, names, cutoff=0.75)
+    fix = f"did you mean {names[near]!r}?" if near else 'give an IANA name such as "Europe/Berlin"'
+    raise ValueError(f"{shown(name)} is not a known time zone; {fix}")
 
 
 def parse_instant(value: str | datetime | date, zone: str | None) -> datetime:
@@ -84,7 +80,7 @@ def parse_instant(value: str | datetime | date, zone: str | None) -> datetime:
         if not 0 <= instant_ms <= LAST_MS:
             raise ValueError(_YEARS)
     except ValueError as cause:
-        raise ValueError(f"{_show(value)} is not a valid time: {cause}") from None
+        raise ValueError(f"{shown(value)} is not a valid time: {cause}") from None
     return from_ms(instant_ms)
 
 
@@ -102,7 +98,7 @@ def parse_dates(value: str | date) -> tuple[date, date]:
         if days[0].year < 1970:
             raise ValueError(_YEARS)
     except ValueError as cause:
-        raise ValueError(f"{_show(value)} is not a valid date or range of dates: {cause}") from None
+        raise ValueError(f"{shown(value)} is not a valid date or range of dates: {cause}") from None
     return days[0], days[-1]
 
 
@@ -113,10 +109,6 @@ def _zones() -> dict[str, str]:
 
     names = (get_data("tzdata", "zones") or b"").decode().split()
     return {name.lower(): name for name in names if name != "Factory"} | {"z": "UTC"}
-
-
-def _show(value: object) -> str:
-    return _brief.repr(value.isoformat() if isinstance(value, date) else value)
 
 
 def _read_wall(value: object) -> tuple[datetime, timedelta | None]:

@@ -58,6 +58,7 @@ def test_reads_each_form(text, expected):
         ("redis://localhost:70000", "1 to 65535"),
         ("redis://::1", r"\[::1\]"),
         ("redis://a..b", "host:port"),
+        ("redis://\u0130a", "host:port"),
         ("redis://a,b", r"redis\+cluster"),
         ("redis://localhost/one", "whole number"),
         ("redis://localhost/1?db=2", "db twice"),
@@ -103,6 +104,12 @@ def test_no_part_of_an_unescaped_password_is_ever_shown(template, password):
         shown = f"{error} {error!r} {error.__context__}"
     assert "zqx" not in shown
     assert "777" not in shown
+
+
+def test_an_unknown_option_is_not_named_if_a_later_at_sign_may_end_a_password():
+    with pytest.raises(InvalidInput, match="position 1") as caught:
+        parse_redis_url("redis://user:1/2?zqx=a&password=b@localhost")
+    assert "zqx" not in str(caught.value)
 
 
 def test_a_lone_word_before_the_host_is_hidden_since_it_may_be_a_password():
