@@ -12,17 +12,15 @@ import os
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from hashlib import sha256
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from operator import attrgetter
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.targets.modules import import_as
 
 _PRIVATE_PREFIX = "_keyspace_cron_source_"
 
@@ -118,14 +116,7 @@ def _refuse_ambiguous_imports(path: Path, top: Path) -> None:
 def _import_privately(top: Path) -> str:
     name = _PRIVATE_PREFIX + sha256(os.fsencode(top)).hexdigest()[:12]
     if name not in sys.modules:
-        spec = spec_from_file_location(name, _entry_file(top))
-        assert spec and spec.loader  # always, for a name that ends in .py
-        module = sys.modules[name] = module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
+        import_as(name, str(_entry_file(top)))
     return name
 
 
@@ -160,22 +151,3 @@ def _failing_line(error: BaseException) -> str | None:
     users = [f for f in frames if not f.filename.startswith((library, *installed))]
     chosen = users[-1:] or [f for f in frames if f.filename.startswith(installed)][:1]
     return f"{chosen[0].filename}, line {chosen[0].lineno}" if chosen else None
-
-
-@dataclass(frozen=True)
-class _FunctionInFile:
-    """Stands in for a function that a child process could not import by name."""
-
-    file: str
-    qualname: str
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return attrgetter(self.qualname)(import_file(Path(self.file)))(*args, **kwargs)
-
-
-def findable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, in a form that a spawned child can unpickle."""
-    module = getattr(function, "__module__", None) or ""
-    if module.startswith(_PRIVATE_PREFIX):
-        return _FunctionInFile(str(sys.modules[module].__file__), function.__qualname__)
-    return function

@@ -19,14 +19,15 @@ from types import ModuleType
 from typing import Any, Literal
 
 from keyspace_cron.declare.decorators import NO_DELAY, Mark, check_handler, is_async, label, mark_of
-from keyspace_cron.declare.importing import findable, import_file, import_named
+from keyspace_cron.declare.importing import import_file, import_named
 from keyspace_cron.declare.jobfile import read_job_file
-from keyspace_cron.model.base import MAX_PROBLEMS, shown
+from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.bundle import Bundle
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
+from keyspace_cron.timing.text import shown
 
 _DEFAULT_CONCURRENCY = {"async": 100, "thread": 10, "process": os.cpu_count() or 1}
 _TOOL_SCRIPTS = ("setup.py", "conftest.py", "noxfile.py")
@@ -196,7 +197,7 @@ def _handler(function: Callable[..., Any], mark: Mark, place: str) -> Handler:
         except (pickle.PicklingError, AttributeError, TypeError):
             message = "a child process cannot find it; define it at the top level of a module"
             raise InvalidInput([Problem(place, message)]) from None
-        kind, function = "process", findable(function)
+        kind = "process"
     elif kind == "thread" and is_async(inspect.unwrap(function)):
         kind, function = "async", _awaiting(function)
     return Handler(name, function, kind, mark.concurrency or _DEFAULT_CONCURRENCY[kind])

@@ -13,12 +13,14 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial, reduce
+from importlib.machinery import all_suffixes
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from keyspace_cron.targets import orm
 from keyspace_cron.targets.context import CURRENT, Fail, Retry, RunContext
 from keyspace_cron.targets.failures import HandlerError, describe_failure
+from keyspace_cron.targets.modules import import_as
 
 LENGTH = struct.Struct("!I")
 SCRIPT_MODULE = "__keyspace_cron_main__"  # not `__main__`, so that a script's guarded part does not run
@@ -143,14 +145,6 @@ def _import(name: str, file: str | None) -> ModuleType:
         spec = None
     if file is None or (spec and spec.origin and os.path.realpath(spec.origin) == os.path.realpath(file)):
         return importlib.import_module(name)
-
-    spec = importlib.util.spec_from_file_location(name, file)
-    if spec is None or spec.loader is None:
+    if not file.endswith(tuple(all_suffixes())):
         raise Fail(f"{file} cannot be loaded in a process: give it a name that ends in .py")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+    return import_as(name, file)

@@ -1,8 +1,6 @@
 import asyncio
 import email
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from functools import wraps
 
@@ -145,13 +143,10 @@ def test_a_name_declared_twice_names_both_places(write, tmp_path):
         load_sources(files)
 
 
-def test_a_child_finds_process_handlers_even_in_a_file_named_like_an_installed_module(write, tmp_path):
-    write("email.py", module_with("send", "@handler(process=True)", imports="import email.message"))
-    write("crunching.py", module_with("crunch", "@handler(process=True)"))
-    handlers = load_sources([tmp_path]).handlers
+def test_a_file_named_like_an_installed_module_does_not_hide_it(write):
+    path = write("email.py", module_with("send", imports="import email.message"))
+    assert load_sources([path]).handlers["send"].function() == "send"
     assert sys.modules["email"] is email
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        assert [pool.submit(one.function).result() for one in handlers.values()] == ["crunch", "send"]
 
 
 def test_an_import_that_could_mean_two_modules_is_refused(write):
