@@ -11,10 +11,13 @@ Network = IPv4Network | IPv6Network
 # Most clouds serve their metadata, credentials included, on a link-local address.
 LINK_LOCAL = ("169.254.0.0/16", "fe80::/10")
 OTHER_METADATA = (
+    "100.80.80.80",  # UCloud
+    "100.96.0.96",  # Volcengine
     "100.100.100.200",  # Alibaba Cloud
     "168.63.129.16",  # Azure's platform address
     "192.0.0.192",  # Oracle Cloud Classic
     "fd00:42::42",  # Scaleway
+    "fd00:100::100:200",  # Alibaba Cloud
     "fd00:a9fe:a9fe::1",  # Akamai
     "fd00:c1::a9fe:a9fe",  # Oracle Cloud
     "fd00:ec2::23",  # AWS EKS pod identity

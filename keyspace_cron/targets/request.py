@@ -29,6 +29,7 @@ _JSON_HEADERS = CIMultiDict(
 )
 _PLAIN_IN_URL = re.compile(r"[!-~]*").fullmatch
 _PLAIN_IN_HEADER = re.compile(r"[!-$&-~]*").fullmatch
+_IN_WORD = "[A-Za-z0-9_-]"  # ASCII only, since some languages put no space after a path
 _HEADER_PUNCTUATION = string.punctuation.replace("%", "")
 
 
@@ -85,18 +86,27 @@ class Request:
     def mask(self, text: str, run: RunContext) -> str:
         """Hide what a reply repeats of the request's secrets, as in `Cannot POST /hooks/<token>`."""
         path, _, query = _fill(self._target, run).partition("?")
-        values = [path, query, *(pair.partition("=")[2] for pair in query.split("&"))]
-        values += self._credentials.split(":", 1)
-        values += [decode(value) for value in values for decode in (unquote, unquote_plus)]
-        values += self._webhook.get("secret") or ()
+        secrets = self._secrets(query)
+        for value in sorted(secrets | _spellings([path]), key=len, reverse=True):
+            if len(value) < MIN_MASKED_LENGTH:
+                continue
+            if value in secrets or not re.match(_IN_WORD, value[-1]):
+                text = text.replace(value, MASK)
+            else:
+                # `/backup` is not in `/backups`. Anything may precede it: an origin, or a proxy's prefix.
+                text = re.sub(f"{re.escape(value)}(?!{_IN_WORD})", MASK, text)
+        return text
+
+    def _secrets(self, query: str) -> set[str]:
+        """What is hidden wherever it stands, even inside a longer word."""
+        parameters = (pair.partition("=")[2] for pair in query.split("&"))
+        secrets = _spellings([query, *parameters, *self._credentials.split(":", 1)])
+        secrets.update(self._webhook.get("secret") or ())
         for name in ("Authorization", *(self._webhook.get("headers") or ())):
             if name.lower() not in ("content-type", "accept"):
                 value = self._headers.get(name, "")
-                values += [value, value.rpartition(" ")[2]]  # `Bearer <token>`, and the token alone
-        for value in sorted(set(values), key=len, reverse=True):
-            if len(value) >= MIN_MASKED_LENGTH:
-                text = text.replace(value, MASK)
-        return text
+                secrets |= {value, value.rpartition(" ")[2]}  # `Bearer <token>`, and the token alone
+        return secrets
 
     def _fixed_headers(self) -> CIMultiDict[str]:
         own, is_text = self._webhook.get("headers"), isinstance(self._webhook.get("body"), str)
@@ -120,6 +130,11 @@ class Request:
         if target == self._target:
             self._url = url
         return url
+
+
+def _spellings(parts: list[str]) -> set[str]:
+    """Parts of a URL as they were sent, and as a server may have decoded them."""
+    return {spelling for part in parts for spelling in (part, unquote(part), unquote_plus(part))}
 
 
 def _fill(text: str, run: RunContext) -> str:

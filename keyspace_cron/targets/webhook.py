@@ -21,8 +21,6 @@ from keyspace_cron.targets.context import Fail, Retry, RunContext
 from keyspace_cron.targets.failures import cut
 from keyspace_cron.targets.request import Request
 
-__all__ = ["Request", "Sender"]
-
 MAX_CONNECT_S = 10
 MAX_RETRY_AFTER_S = 3600
 MAX_READ_BYTES = 64 * 1024

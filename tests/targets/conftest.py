@@ -2,7 +2,8 @@ import pytest
 
 from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.context import RunContext
-from keyspace_cron.targets.webhook import Request, Sender
+from keyspace_cron.targets.request import Request
+from keyspace_cron.targets.webhook import Sender
 from tests.support.receiver import Receiver
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from keyspace_cron.targets.context import Fail, RunContext
-from keyspace_cron.targets.webhook import Request
+from keyspace_cron.targets.request import Request
 
 OLD, NEW, OTHER = ("whsec_" + base64.b64encode(bytes([n]) * 32).decode() for n in range(3))
 
@@ -93,3 +93,21 @@ def test_any_job_id_is_header_safe_and_can_be_decoded(job_id):
     _, headers, _ = Request({"url": "http://localhost"}, None, 1000).build(RunContext("r", job_id, 0, 1), {})
     assert all("!" <= character <= "~" for character in headers["cron-job-id"])
     assert unquote(headers["cron-job-id"]) == job_id
+
+
+@pytest.mark.parametrize(
+    ("target", "reply", "shown"),
+    [
+        ("/backup", "no space left on /backups or /backup-old", "no space left on /backups or /backup-old"),
+        ("/backup", "Cannot POST /backup.", "Cannot POST ***."),
+        ("/hooks/token", "http://localhost:80/hooks/token?a", "http://localhost:80***?a"),
+        ("/hooks/token", "/proxy/hooks/token/ and /hooks/token不存在", "/proxy***/ and ***不存在"),
+        ("/hooks/token/", "/hooks/token/index", "***index"),
+        ("/a%20token", "/a token, /a%20token", "***, ***"),
+        ("/backup?key=hidden", "xhiddenx", "x***x"),
+        ("/backup?key=/backup", "/backups", "***s"),
+    ],
+)
+def test_a_path_is_masked_where_it_is_whole_and_a_secret_everywhere(target, reply, shown):
+    request = Request({"url": f"http://localhost{target}"}, None, 1000)
+    assert request.mask(reply, RunContext("r", "job", 0, 1)) == shown

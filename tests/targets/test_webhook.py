@@ -10,7 +10,8 @@ from aiohttp import web
 
 from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.context import Fail, Retry, RunContext
-from keyspace_cron.targets.webhook import Request, Sender, retry_after_s
+from keyspace_cron.targets.request import Request
+from keyspace_cron.targets.webhook import Sender, retry_after_s
 from tests.support.receiver import Receiver, accept
 
 
