@@ -9,7 +9,7 @@ log = logging.getLogger(__name__)
 
 @handler
 async def say(text: str) -> None:
-    """Try: keyspace-cron add tea --delay 10s --handler say --kwargs '{"text": "Tea is ready"}'"""
+    """Try: ./dev cli add tea --delay 10s --handler say --kwargs '{"text": "Tea is ready"}'"""
     log.info("%s", text)
 
 
@@ -22,6 +22,6 @@ async def send_digest(team: str) -> None:
 
 @handler
 async def flaky(succeed_on_attempt: int = 3) -> None:
-    """Shows retries at work. Try: keyspace-cron trigger retry-demo"""
+    """Shows retries at work. Try: ./dev cli trigger retry-demo"""
     if current_run().attempt < succeed_on_attempt:
         raise Retry(after="2s")
