@@ -39,6 +39,7 @@ COMMANDS = {
     "status": ("health", "Show totals, nodes and what needs attention."),
     "doctor": ("health", "Check Redis and the nodes, and say how to fix what is wrong."),
 }
+_SYNONYMS = {"delete": "remove", "rm": "remove", "put": "add", "create": "add", "get": "show", "jobs": "list"}
 _PREFIX = "KEYSPACE_CRON_"
 _SHARED_OPTIONS = ("--redis", "--namespace", "--allow-eviction", "--json", "--yes")
 # A node's KEYSPACE_CRON_CONCURRENCY must not end up in a group, nor a filter for `list` in `remove`.
@@ -56,7 +57,7 @@ class _LazyCommands(TyperGroup):
         if cmd_name not in COMMANDS:
             if ctx.resilient_parsing:  # completion
                 return None
-            guesses = get_close_matches(cmd_name.lower(), COMMANDS, 1)
+            guesses = get_close_matches(_SYNONYMS.get(cmd_name, cmd_name.lower()), COMMANDS, 1)
             ctx.fail(f"No such command {cmd_name!r}." + "".join(f" Did you mean {g!r}?" for g in guesses))
         module, summary = COMMANDS[cmd_name]
         if self._only_listing:

@@ -1,6 +1,7 @@
 """Which Redis a command talks to, and the decorator that hands it a client."""
 
 import inspect
+import os
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -32,8 +33,10 @@ def located(redis: str | None, namespace: str | None, *, lasting: bool = False) 
     # An empty --redis is a script's unset variable, and must not mean the private server.
     if redis is not None:
         if namespace is None:
+            # It may be another program's variable, of which the user is not thinking.
+            origin = " (here from REDIS_URL)" if redis == os.environ.get("REDIS_URL") else ""
             raise InvalidInput(
-                "a Redis URL needs a namespace, so that two services never mix; "
+                f"a Redis URL{origin} needs a namespace, so that two services never mix; "
                 "add --namespace NAME or set KEYSPACE_CRON_NAMESPACE"
             )
         yield Place(redis, namespace)

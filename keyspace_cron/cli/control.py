@@ -8,10 +8,10 @@ from keyspace_cron.cli.connection import connected
 from keyspace_cron.cli.options import Hold, JobId, Json, Until, command_set, option
 from keyspace_cron.cli.reading import stored_job
 from keyspace_cron.cli.terminal import answer, note
-from keyspace_cron.cli.words import counted, when
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.documents import document
 from keyspace_cron.model.kinds import write_instant
+from keyspace_cron.timing.words import counted, when
 
 commands = command_set()
 

@@ -11,13 +11,13 @@ from typing import Annotated, BinaryIO
 from keyspace_cron.cli.connection import connected
 from keyspace_cron.cli.options import Json, Yes, argument, command_set, flag, option
 from keyspace_cron.cli.terminal import MANY_JOBS, confirm, json_text, note, print_json, progress_bar, say
-from keyspace_cron.cli.words import counted, some
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.model.documents import document
 from keyspace_cron.model.errors import InvalidInput
 from keyspace_cron.model.masking import masked
 from keyspace_cron.model.views import Applied, Edit
+from keyspace_cron.timing.words import counted, some
 
 commands = command_set()
 
@@ -36,6 +36,9 @@ async def apply(
 ) -> None:
     """Store a job file or an export, after checking all of it."""
     bundle = read_job_file("/dev/stdin" if file == "-" else file)
+    if os.path.isfile(file) and not os.path.getsize(file):
+        # What a failed `export > FILE` leaves must not pass for a restore.
+        raise InvalidInput(f"{file}: is empty; if it should be an export, that export failed")
     gc.freeze()  # the file's objects stay to the end, so collections need not walk them
     if prune and not dry_run and not yes:
         surplus = (await client.apply(bundle, dry_run=True, prune=True)).jobs.removed

@@ -19,13 +19,13 @@ from keyspace_cron.cli.options import (
 )
 from keyspace_cron.cli.tables import print_facts, print_views
 from keyspace_cron.cli.terminal import MANY_JOBS, answer, confirm, json_text, print_json
-from keyspace_cron.cli.words import counted
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.documents import document
 from keyspace_cron.model.errors import StoreRefused
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
+from keyspace_cron.timing.words import counted
 
 T = TypeVar("T")
 
@@ -79,7 +79,11 @@ async def show_group(client: Client, name: Name, as_json: Json = False) -> None:
     if as_json:
         print_json(fields)
         return
-    shown = {key: value for key, value in fields.items() if value is not None and key != "version"}
+    shown = {
+        key: value
+        for key, value in ({"name": name} | fields).items()
+        if value is not None and key != "version"
+    }
     print_facts((key, value if isinstance(value, str) else json_text(value)) for key, value in shown.items())
 
 

@@ -15,8 +15,8 @@ from typing import get_args
 import orjson
 
 from keyspace_cron.cli.terminal import COLOURS, paint, safe
-from keyspace_cron.cli.words import length
 from keyspace_cron.model.run import Run, Status
+from keyspace_cron.timing.words import length
 
 MAX_BACKLOG_BYTES = 32 * 1024 * 1024
 _STALLED_S = 2

@@ -3,21 +3,21 @@
 import os
 import sys
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from keyspace_cron.cli import rows
 from keyspace_cron.cli.options import Json, argument, command_set, option
 from keyspace_cron.cli.tables import print_table
 from keyspace_cron.cli.terminal import print_json, say
-from keyspace_cron.cli.words import counted, exact, relative
 from keyspace_cron.declare.sources import load_sources
 from keyspace_cron.model.base import MAX_PROBLEMS, nearest, shown
 from keyspace_cron.model.bundle import Bundle
 from keyspace_cron.model.definition import check_with_group
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.kinds import write_instant
+from keyspace_cron.model.preview import preview_document, schedule_alone
 from keyspace_cron.timing.instants import parse_instant
+from keyspace_cron.timing.words import counted, exact, relative
 
 commands = command_set()
 
@@ -33,7 +33,7 @@ def next_fires(
     as_json: Json = False,
 ) -> None:
     """Explain a cron expression in English, and list its next fires."""
-    job, now = Job(cron=expression, timezone=timezone, handler="preview"), datetime.now(UTC)
+    job, now = schedule_alone({"cron": expression, "timezone": timezone}), datetime.now(UTC)
     if not 1 <= count <= _MAX_FIRES:
         raise InvalidInput(f"--count: {shown(count)} is not from 1 to {_MAX_FIRES}")
     try:
@@ -42,7 +42,7 @@ def next_fires(
         raise InvalidInput(f"--after: {error}") from None
     fires = job.upcoming(start, count)
     if as_json:
-        print_json(_preview(job, fires))
+        print_json(preview_document(job, fires))
         return
     say(job.describe(), "bold")
     for fire in fires:
@@ -65,7 +65,7 @@ def check(
             {
                 "groups": [group.name for group in bundle.groups],
                 "hosts": [host.name for host in bundle.hosts],
-                "jobs": [{"id": job.id} | _preview(job, job.upcoming(now, 3)) for job in bundle.jobs],
+                "jobs": [{"id": job.id} | preview_document(job, job.upcoming(now, 3)) for job in bundle.jobs],
             }
         )
         return
@@ -75,15 +75,6 @@ def check(
     )
     parts = (("job", bundle.jobs), ("group", bundle.groups), ("host", bundle.hosts))
     say("ok: " + ", ".join(counted(len(models), kind) for kind, models in parts), "green")
-
-
-def _preview(job: Job, fires: list[datetime]) -> dict[str, Any]:
-    return {
-        "description": job.describe(),
-        "timezone": job.timezone,
-        "next_fires": [write_instant(fire.astimezone(UTC)) for fire in fires],
-        "local_fires": [fire.isoformat() for fire in fires],
-    }
 
 
 def _first_fire(job: Job, now: datetime) -> str:

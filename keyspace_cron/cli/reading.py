@@ -19,14 +19,14 @@ from keyspace_cron.cli.options import (
 )
 from keyspace_cron.cli.tables import print_facts, print_table, print_views
 from keyspace_cron.cli.terminal import json_text, print_json, say
-from keyspace_cron.cli.words import when
 from keyspace_cron.client.base import missing, within
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.definition import effective
 from keyspace_cron.model.documents import document
 from keyspace_cron.model.masking import masked
-from keyspace_cron.model.run import FAILURES
 from keyspace_cron.model.views import StoredJob
+from keyspace_cron.model.words import last_failure
+from keyspace_cron.timing.words import when
 
 commands = command_set()
 
@@ -62,20 +62,20 @@ async def list_jobs(
 @connected
 async def show(client: Client, id: JobId, as_json: Json = False) -> None:
     """Show a job's state, its settings and where each comes from, and its latest runs."""
-    stored, now = await stored_job(client, id, history=5), await client.now()
+    stored, stats = await stored_job(client, id, history=5), await client.stats()
     if as_json:
         print_json(document(stored))
         return
-    print_facts(_state(stored, now))
+    print_facts(_state(stored, stats.now))
     if stored.definition:
         group = await client.get_group(stored.job.group) if stored.job.group else None
         say()
         print_facts(_settings(document(stored.job), masked(group.group.to_dict()) if group else {}))
     if latest := stored.active[::-1] + stored.history:
         say()
-        print_table(rows.RUN, [rows.run(run, now) for run in latest])
+        print_table(rows.RUN, [rows.run(run, stats) for run in latest])
     if stored.failing:
-        failure = next((run for run in await client.runs(id) if run.error and run.status in FAILURES), None)
+        failure = last_failure(await client.runs(id))
         if failure and failure.error:
             say()
             say(f"Last failure, of run {failure.id}:", "red")
@@ -94,7 +94,7 @@ async def runs(
     """List a job's runs, newest first; or, with no id, all active runs and recent failures."""
     if limit is not None:
         within("--limit", limit, 1, 1000)
-    now = await client.now()
+    stats = await client.stats()
     if id is None:
         found = await client.active_runs(limit=limit or 100) + await client.recent_failures(
             limit=limit or 100
@@ -103,13 +103,15 @@ async def runs(
             found[:limit],
             as_json,
             ("JOB", *rows.RUN),
-            lambda run: (run.job_id, *rows.run(run, now)),
+            lambda run: (run.job_id, *rows.run(run, stats)),
             "No run is active, and none failed lately. For a job's history, give its id.",
         )
         return
     if not (found := await client.runs(id)):
         await stored_job(client, id)
-    await print_views(found[:limit], as_json, rows.RUN, lambda run: rows.run(run, now), "It has not run yet.")
+    await print_views(
+        found[:limit], as_json, rows.RUN, lambda run: rows.run(run, stats), "It has not run yet."
+    )
 
 
 def _state(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:

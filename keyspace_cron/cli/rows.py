@@ -3,13 +3,14 @@
 from datetime import datetime
 
 from keyspace_cron.cli.tables import Row
-from keyspace_cron.cli.words import length, relative, some, when
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.run import Run
-from keyspace_cron.model.views import Node, StoredGroup, StoredHost, StoredJob
+from keyspace_cron.model.views import Node, Stats, StoredGroup, StoredHost, StoredJob
 from keyspace_cron.model.webhook import origin
+from keyspace_cron.model.words import waiting_for
+from keyspace_cron.timing.words import length, relative, some, when
 
 JOB = ("ID", "STATE", "NEXT", "LAST RUN", "TARGET", "SCHEDULE")
 RUN = ("RUN", "STATUS", "SCHEDULED", "LATE", "TOOK", "ATTEMPT", "NODE", "DETAIL")
@@ -36,6 +37,8 @@ def job(stored: StoredJob, now: datetime) -> Row:
         state = f"paused by {stored.paused_by}"
     elif stored.failing and state in ("scheduled", "manual"):
         state = "failing"
+    elif stored.failing and stored.active:
+        state = f"failing ({state})"
     return (
         stored.id,
         state,
@@ -46,11 +49,12 @@ def job(stored: StoredJob, now: datetime) -> Row:
     )
 
 
-def run(one: Run, now: datetime) -> Row:
+def run(one: Run, stats: Stats) -> Row:
+    now = stats.now
     details = [
         f"{one.count:,} fires" if one.count > 1 else "",
         "triggered" if one.triggered else "",
-        f"retry {relative(one.retry_at, now)}" if one.retry_at else one.reason or "",
+        waiting_for(one, stats) if one.status == "waiting" else one.reason or "",
         (one.error or "").partition("\n")[0],
     ]
     is_first_start = one.started_at and one.attempt == 1

@@ -124,3 +124,9 @@ def test_check_needs_no_redis_and_follows_references(bare_cli):
         result = bare_cli("check", write(broken))
         assert result.status == 2 and named in result.err
     assert not Path(".keyspace-cron").exists()
+
+
+def test_the_empty_file_of_a_failed_export_does_not_pass_for_a_restore(cli, tmp_path):
+    (tmp_path / "backup.jsonl").touch()
+    result = cli("apply", "backup.jsonl")
+    assert result.status == 2 and "backup.jsonl: is empty" in result.err

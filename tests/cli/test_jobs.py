@@ -172,3 +172,27 @@ def test_next_explains_an_expression_without_redis(bare_cli):
     assert bare_cli.json(*arguments)["next_fires"] == ["2030-06-02T00:30:00Z", "2030-06-03T00:30:00Z"]
     text = bare_cli.ok(*arguments)
     assert "At 02:30" in text and "Sun 2030-06-02 02:30:00 CEST" in text
+
+
+def test_a_waiting_run_says_that_no_node_has_its_handler(cli):
+    cli.ok("add", "report", *HOURLY)
+    cli.ok("trigger", "report")
+    for command in ("show", "runs"):
+        assert "because no working node can run handler work" in cli.ok(command, "report")
+
+
+def test_another_tools_word_for_a_command_leads_to_ours(bare_cli):
+    assert "Did you mean 'remove'?" in bare_cli("delete", "report").err
+
+
+def test_a_url_that_came_from_the_environment_is_named_as_such(bare_cli, monkeypatch, redis_server):
+    assert "REDIS_URL" not in bare_cli("list", "--redis", redis_server.url).err
+    monkeypatch.setenv("REDIS_URL", redis_server.url)
+    assert "(here from REDIS_URL) needs a namespace" in bare_cli("list").err
+
+
+def test_a_solar_job_without_the_extra_is_refused_with_the_fix(cli, monkeypatch):
+    for name in ("astral", "astral.sun"):
+        monkeypatch.setitem(sys.modules, name, None)
+    result = cli("add", "sun", "--solar", "sunrise,12.34,56.78", "--handler", "work")
+    assert result.status == 2 and "keyspace-cron[solar]" in result.err

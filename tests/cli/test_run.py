@@ -150,3 +150,15 @@ def test_help_and_completion_load_no_heavy_library():
     assert not re.search(
         r"\| +(redis|croniter|aiohttp|rich)$", helped.stderr + completed.stderr, re.MULTILINE
     )
+
+
+def test_a_failing_job_is_listed_as_such_while_it_is_active(bare_cli, launch):
+    node = launch("run", tasks(), "--drain", "0")
+    node.wait_for("ready")
+    bare_cli.ok("add", "flaky", "--manual", "--handler", "explode", "--retries", "0")
+    bare_cli.ok("trigger", "flaky")
+    eventually_sync(lambda: bare_cli.json("show", "flaky")["failing"], 40)
+    bare_cli.ok("add", "flaky", "--manual", "--handler", "linger")
+    bare_cli.ok("trigger", "flaky")
+    eventually_sync(Path("started").exists, 40)
+    assert "failing (running)" in bare_cli.ok("list")

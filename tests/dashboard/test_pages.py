@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from keyspace_cron import Job, handler, scheduled
 from keyspace_cron.model.views import Minute
+from keyspace_cron.timing.words import relative
 from keyspace_cron.web.dashboard.charts import HEIGHT, SPANS, charts
-from keyspace_cron.web.dashboard.words import relative
 from tests.support.waiting import eventually
 
 NOW = datetime(2030, 1, 7, 9, 41, 30, tzinfo=UTC)
@@ -170,7 +170,7 @@ async def test_an_odd_address_gets_a_page(admin, address, status):
         (59.7, "in 1m"),
         (-90, "1m 30s ago"),
         (7500, "in 2h 5m"),
-        (-86_400 * 40.5, "40d ago"),
+        (-86_400 * 40.5, "40d 12h ago"),
     ],
 )
 def test_times_are_told_from_now(seconds, text):

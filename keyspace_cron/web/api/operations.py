@@ -1,7 +1,6 @@
 """The handlers that are particular to one route."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from datetime import UTC
 from typing import Any
 
 from aiohttp import web
@@ -9,16 +8,15 @@ from aiohttp import web
 from keyspace_cron.client.base import clean, missing
 from keyspace_cron.model.documents import document, own_fields
 from keyspace_cron.model.errors import InvalidInput
-from keyspace_cron.model.inheritable import Inheritable
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.kinds import write_instant
+from keyspace_cron.model.preview import preview_document, schedule_alone
 from keyspace_cron.web.api.bodies import a_batch, an_object, reply
 from keyspace_cron.web.api.options import Previewing
 from keyspace_cron.web.api.records import JOBS
 from keyspace_cron.web.api.routing import Call, query_of
 
 Handle = Callable[[Call], Awaitable[web.Response]]
-NOT_SCHEDULE = frozenset({*Inheritable.model_fields, "group", "host", "description"})
 
 
 def switching(switch: Callable[..., Awaitable[None]], show: Handle) -> Handle:
@@ -112,17 +110,8 @@ async def preview(call: Call) -> web.Response:
     if call.body is not None:
         given |= own_fields(Job, an_object(call.body))
     options = Previewing.parse({name: given.pop(name, None) for name in Previewing.model_fields})
-    schedule = {name: value for name, value in given.items() if name not in NOT_SCHEDULE}
-    job = Job.parse(schedule | {"handler": "preview"})
-    fires = job.upcoming(options.after, options.count)
-    return reply(
-        {
-            "description": job.describe(),
-            "timezone": job.timezone,
-            "next_fires": [write_instant(fire.astimezone(UTC)) for fire in fires],
-            "local_fires": [fire.isoformat() for fire in fires],
-        }
-    )
+    job = schedule_alone(given)
+    return reply(preview_document(job, job.upcoming(options.after, options.count)))
 
 
 def _all(views: Iterable[object]) -> web.Response:

@@ -7,9 +7,9 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from keyspace_cron.model.documents import STATE_KEYS
 from keyspace_cron.model.errors import Problem
+from keyspace_cron.model.preview import NOT_SCHEDULE
 from keyspace_cron.model.views import Changes, Outcome, Stats, StoredGroup, StoredHost, StoredJob
 from keyspace_cron.web.api.bodies import MAX_BATCH
-from keyspace_cron.web.api.operations import NOT_SCHEDULE
 from keyspace_cron.web.api.options import Previewing
 
 Schema = dict[str, Any]

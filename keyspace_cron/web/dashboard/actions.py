@@ -7,8 +7,9 @@ from aiohttp import web
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.errors import Conflict, InvalidInput, NotFound
+from keyspace_cron.timing.words import counted
 from keyspace_cron.web.access import CLIENT
-from keyspace_cron.web.dashboard import render, words
+from keyspace_cron.web.dashboard import render
 
 MAX_SELECTED = 200
 _DONE = {
@@ -44,7 +45,7 @@ async def act(request: web.Request) -> web.Response:
         except (Conflict, NotFound, InvalidInput) as error:
             refusals.append(str(error))
 
-    subject = f"{kind} {done[0]}" if len(done) == 1 else words.counted(len(done), kind)
+    subject = f"{kind} {done[0]}" if len(done) == 1 else counted(len(done), kind)
     notice = f"{_DONE[verb]} {subject}." if done else ""
     if refusals:
         others = f" ({len(refusals) - 1} more were refused too)" if len(refusals) > 1 else ""

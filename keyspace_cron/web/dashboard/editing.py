@@ -16,14 +16,13 @@ from keyspace_cron.model.definition import spec_lines
 from keyspace_cron.model.errors import Conflict, InvalidInput, Problem, StoreError
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.masking import masked, unmasked
+from keyspace_cron.model.preview import schedule_alone
 from keyspace_cron.model.views import StoredJob
+from keyspace_cron.timing.words import counted
 from keyspace_cron.web.access import CLIENT
-from keyspace_cron.web.dashboard import fields, pages, render, words
+from keyspace_cron.web.dashboard import fields, pages, render
 
 _SUGGESTIONS = 60
-_TIMING = {
-    one.name.partition(".")[0] for section in ("schedule", "bounds") for one in fields.JOB[section]
-} | {"manual"}
 
 
 @dataclass(slots=True)
@@ -189,9 +188,8 @@ def _preview(
     model: Mapping[str, Any], stored: StoredJob | None, now: datetime
 ) -> tuple[str, list[datetime]] | None:
     """The schedule in English and its next fires, however unfinished the rest of the form is."""
-    timing = {name: value for name, value in model.items() if name in _TIMING or name == "id"}
     try:
-        job = Job.parse(timing | {"handler": "preview"})
+        job = schedule_alone(model)
     except InvalidInput:
         return None
     if stored and stored.definition and job.delay is None:
@@ -216,7 +214,7 @@ async def _put_for_hosts(request: web.Request, form: Form, model: dict[str, Any]
         )
         raise InvalidInput(dict.fromkeys(problems)) from None
     tally = Counter(outcomes.values())
-    notice = ", ".join(f"{words.counted(count, 'job')} {outcome}" for outcome, count in tally.items())
+    notice = ", ".join(f"{counted(count, 'job')} {outcome}" for outcome, count in tally.items())
     stem = max(model.get("id", "").split("{host}"), key=len)
     return render.redirect(request, render.link("jobs", q=stem, group=model.get("group")), f"{notice}.")
 

@@ -19,10 +19,11 @@ from keyspace_cron.model.definition import effective, schedule_of, spec_lines
 from keyspace_cron.model.masking import masked
 from keyspace_cron.model.run import ACTIVE
 from keyspace_cron.model.views import Page, StoredJob
+from keyspace_cron.model.words import last_failure
 from keyspace_cron.timing.durations import DAY_MS
 from keyspace_cron.timing.instants import LAST_MS, from_ms, to_ms
 from keyspace_cron.web.access import CLIENT
-from keyspace_cron.web.dashboard import render, words
+from keyspace_cron.web.dashboard import render
 from keyspace_cron.web.dashboard.charts import SPANS, charts
 from keyspace_cron.web.dashboard.fields import settings_rows
 
@@ -212,8 +213,8 @@ async def _with_history(client: Client, stored: StoredJob) -> StoredJob:
 
 async def _with_failure(client: Client, stored: StoredJob) -> StoredJob:
     """A failing job's row shows its error, even when that has left its latest rows."""
-    is_unexplained = stored.failing and not words.last_failure(stored.history)
-    if is_unexplained and (failure := words.last_failure(await client.runs(stored.id))):
+    is_unexplained = stored.failing and not last_failure(stored.history)
+    if is_unexplained and (failure := last_failure(await client.runs(stored.id))):
         stored.history.append(failure)
     return stored
 

@@ -20,6 +20,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from keyspace_cron.model.run import Run
+from keyspace_cron.model.words import target_name, waiting_for
+from keyspace_cron.timing.words import counted, exact, length, relative
 from keyspace_cron.web.access import CLIENT
 from keyspace_cron.web.dashboard import session, words
 
@@ -70,8 +72,8 @@ def own_page(target: str) -> str:
 
 
 def _time(moment: datetime, now: datetime) -> Markup:
-    text = words.relative(moment, now).replace("<", "&lt;")
-    return Markup(f'<time datetime="{moment.isoformat()}" title="{words.exact(moment)}">{text}</time>')
+    text = relative(moment, now).replace("<", "&lt;")
+    return Markup(f'<time datetime="{moment.isoformat()}" title="{exact(moment)}">{text}</time>')
 
 
 def _strip(runs: list[Run]) -> Markup:
@@ -102,6 +104,12 @@ def templates() -> Mapping[str, Template]:
     environment.globals.update(
         link=link,
         words=words,
+        counted=counted,
+        duration=length,
+        exact=exact,
+        relative=relative,
+        target_name=target_name,
+        waiting_for=waiting_for,
         time=_time,
         strip=_strip,
         asset=lambda name: f"static/{name}?v={assets()[name].version}",

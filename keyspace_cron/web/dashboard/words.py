@@ -1,11 +1,12 @@
-"""Times, lengths and the condition of a job, as an operator would say them."""
+"""The condition of a job, a run or the namespace, as an operator would say it."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal, NamedTuple
 
-from keyspace_cron.model.definition import HANDLER_TARGET
 from keyspace_cron.model.run import FAILURES, Run
 from keyspace_cron.model.views import Stats, StoredJob
+from keyspace_cron.model.words import last_failure, waiting_for
+from keyspace_cron.timing.words import counted, relative
 
 Tone = Literal["good", "bad", "warn", "busy", "paused", "idle"]
 
@@ -20,51 +21,11 @@ RUN_TONES: dict[str, Tone] = {
     **dict.fromkeys(FAILURES, "bad"),
 }
 _ENDINGS = {"timed_out": "timed out", "cancelled": "was cancelled", "lost": "was lost with its node"}
-_UNITS_S = (("d", 86_400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def length(span: timedelta) -> str:
-    """At most two units, such as `12 ms`, `3.4 s` or `2h 5m`."""
-    seconds = max(span.total_seconds(), 0)
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 60 else _rounded(seconds)
-
-
-def relative(moment: datetime, now: datetime) -> str:
-    seconds = (moment - now).total_seconds()
-    if abs(seconds) < 1:
-        return "in <1s" if seconds > 0 else "just now"
-    return f"in {_rounded(seconds)}" if seconds > 0 else f"{_rounded(-seconds)} ago"
-
-
-def exact(moment: datetime) -> str:
-    return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
 
 
 def first_line(text: str) -> str:
     line = text.strip().partition("\n")[0]
     return line if len(line) <= 300 else line[:300] + "…"
-
-
-def target_name(target: str) -> str:
-    """A queue's target in words."""
-    name = target.removeprefix(HANDLER_TARGET)
-    return f"webhook {target}" if name == target else f"handler {name}"
-
-
-def _rounded(seconds: float) -> str:
-    whole_s = round(seconds)
-    for unit, unit_s, lesser, lesser_s in _UNITS_S:
-        count, rest_s = divmod(whole_s, unit_s)
-        if count:
-            shows_rest = count < 10 and rest_s >= lesser_s
-            return f"{count:,}{unit} {rest_s // lesser_s}{lesser}" if shows_rest else f"{count:,}{unit}"
-    return f"{whole_s}s"
 
 
 class Condition(NamedTuple):
@@ -74,10 +35,6 @@ class Condition(NamedTuple):
     label: str
     sentence: str
     error: str | None = None
-
-
-def last_failure(runs: list[Run]) -> Run | None:
-    return next((run for run in runs if run.status in FAILURES), None)
 
 
 def condition(stored: StoredJob, stats: Stats) -> Condition:
@@ -108,17 +65,6 @@ def condition(stored: StoredJob, stats: Stats) -> Condition:
     tone = RUN_TONES[last.status] if last and state != "finished" else "idle"
     sentence = "It keeps no history." if not last and stored.run_count else _ended(last, now)
     return Condition(tone, state.capitalize(), sentence)
-
-
-def waiting_for(run: Run, stats: Stats) -> str:
-    """What a waiting run waits for, as the end of a sentence that starts with "Waiting"."""
-    if run.retry_at and run.retry_at > stats.now:
-        return f"to retry {relative(run.retry_at, stats.now)}"
-    reason = run.reason or "for a node"
-    target = reason.rpartition(" room for ")[2]
-    if any(queue.target == target and not queue.served for queue in stats.queues):
-        return f"because no working node can run {target_name(target)}"
-    return reason if reason.startswith(("for ", "to ")) else f"({reason})"
 
 
 def progress(run: Run, stats: Stats) -> str:
