@@ -137,7 +137,10 @@ class Job(Inheritable):
             fields["at"] = write_instant(
                 from_ms(min(after_ms + self.delay // timedelta(milliseconds=1), LAST_MS))
             )
-        schedule = Schedule(fields)
+        try:
+            schedule = Schedule(fields)
+        except ValueError as error:  # The fields are right, but `solar` needs an extra.
+            raise InvalidInput(str(error)) from None
         shift_ms = schedule.shift_ms(self.id)
         zone = ZoneInfo(self.timezone)
         count = min(count, schedule.max_runs or count)

@@ -8,6 +8,7 @@ from keyspace_cron.timing.cron_days import parse_calendar
 from keyspace_cron.timing.cron_fields import HOUR, MINUTE, SECOND, WEEKDAY, expand
 from keyspace_cron.timing.cron_search import Cron
 from keyspace_cron.timing.text import shown, squeeze
+from keyspace_cron.timing.words import counted
 
 MAX_CHARS = 1000
 _MACROS = {
@@ -60,7 +61,7 @@ def _expand_macro(fields: list[str]) -> list[str]:
 def _build(text: str, fields: list[str]) -> Cron:
     if not 5 <= len(fields) <= 7:
         raise ValueError(
-            f"it has {len(fields)} fields; give five (minute hour day month weekday), "
+            f"it has {counted(len(fields), 'field')}; give five (minute hour day month weekday), "
             "or six or seven with seconds first and the year last"
         )
     second, minute, hour, day, month, weekday = ["0", *fields] if len(fields) == 5 else fields[:6]

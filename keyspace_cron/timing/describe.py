@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from keyspace_cron.timing.describe_cron import describe_cron, join_words
 from keyspace_cron.timing.durations import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, duration_ms
 from keyspace_cron.timing.instants import LAST_MS, to_ms
+from keyspace_cron.timing.words import counted
 
 _UNITS = (
     ("day", DAY_MS),
@@ -31,7 +32,7 @@ def describe(fields: Mapping[str, Any]) -> str:
     if fields.get("exclude"):
         parts.append(f"except {_dates(fields['exclude'])}")
     if runs := fields.get("max_runs"):
-        parts.append(f"at most {_counted(runs, 'run')}")
+        parts.append(f"at most {counted(runs, 'run')}")
     if "jitter" in fields and duration_ms(fields["jitter"]):
         parts.append(f"delayed by up to {_length(fields['jitter'])}")
     text = ", ".join(parts)
@@ -61,7 +62,7 @@ def _length(duration: str) -> str:
     for name, unit_ms in _UNITS:
         count, rest_ms = divmod(rest_ms, unit_ms)
         if count:
-            words.append(_counted(count, name))
+            words.append(counted(count, name))
     return " ".join(words) or "0 seconds"
 
 
@@ -82,7 +83,3 @@ def _dates(exclude: Sequence[str]) -> str:
 
 def _degrees(angle: float, sides: str) -> str:
     return f"{abs(angle):g}\N{DEGREE SIGN}{sides[angle < 0]}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

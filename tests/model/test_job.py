@@ -1,5 +1,6 @@
 import copy
 import pickle
+import sys
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -191,3 +192,10 @@ def test_a_hosts_address_defaults_to_its_name():
 )
 def test_an_address_cannot_alter_a_url(address):
     assert problems(Host, name="h", address=address)[0].place == "address"
+
+
+def test_upcoming_solar_fires_without_the_extra_are_refused_with_the_fix(monkeypatch):
+    job = Job(solar={"event": "dawn", "latitude": 0, "longitude": 0}, handler="h")
+    monkeypatch.setitem(sys.modules, "astral", None)
+    with pytest.raises(InvalidInput, match=r"keyspace-cron\[solar\]"):
+        job.upcoming()
