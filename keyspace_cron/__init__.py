@@ -59,10 +59,14 @@ if TYPE_CHECKING:
     from keyspace_cron.targets.context import Retry as Retry
     from keyspace_cron.targets.context import RunContext as RunContext
     from keyspace_cron.targets.context import current_run as current_run
+
+    __version__: str
 else:
     __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("keyspace-cron")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"keyspace_cron.{home}"), name)

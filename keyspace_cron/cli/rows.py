@@ -94,6 +94,6 @@ def node(one: Node, now: datetime) -> Row:
         length(now - one.started_at),
         f"{one.running}/{one.concurrency}",
         f"{one.loop_lag_ms:.0f}ms",
-        one.events,
+        one.events + (f" (resubscribed {one.resubscribes}x)" if one.resubscribes else ""),
         some(sorted(one.handlers)) or "-",
     )

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -59,22 +60,26 @@ class _Runner:
     def __init__(self, client: Client) -> None:
         self.client = client
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(
-            target=self._loop.run_forever, name="keyspace-cron client", daemon=True
-        )
-
-    def start(self) -> None:
-        self._thread.start()
+        self.thread = threading.Thread(target=self._run, name="keyspace-cron client", daemon=True)
+        self.thread.start()
 
     def wait(self, operation: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(operation, self._loop).result()
 
     def stop(self) -> None:
-        self.wait(self.client.close())
-        self.wait(self._loop.shutdown_asyncgens())
+        """Does not wait, since the garbage collector may call it on any thread."""
         self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
+            runner.run(self.client.close())
+
+
+def _stop(runners: dict[int, _Runner]) -> _Runner | None:
+    if runner := runners.pop(os.getpid(), None):
+        runner.stop()
+    return runner
 
 
 class BlockingClient:
@@ -82,9 +87,11 @@ class BlockingClient:
 
     def __init__(self, url: str, *, namespace: str, allow_eviction: bool = False) -> None:
         self._new_client = partial(Client, url, namespace=namespace, allow_eviction=allow_eviction)
-        self.namespace = self._new_client().namespace
+        unconnected = self._new_client()
+        self.url, self.namespace = unconnected.url, unconnected.namespace
         # By process id. A child keeps its parent's too: closing that would disturb the sockets they share.
         self._runners: dict[int, _Runner] = {}
+        weakref.finalize(self, _stop, self._runners).atexit = False
 
     def __enter__(self) -> Self:
         try:
@@ -98,15 +105,14 @@ class BlockingClient:
         self.close()
 
     def close(self) -> None:
-        if runner := self._runners.pop(os.getpid(), None):
-            runner.stop()
+        if runner := _stop(self._runners):
+            runner.thread.join()
 
     def _current_runner(self) -> _Runner:
         pid = os.getpid()
         if pid not in self._runners:
             # No lock, since a fork could copy it locked. Of two that race, one is stopped unused.
             runner = _Runner(self._new_client())
-            runner.start()
             if self._runners.setdefault(pid, runner) is not runner:
                 runner.stop()
         return self._runners[pid]

@@ -7,7 +7,6 @@ from keyspace_cron.client.storing import Advance, Storing, raise_all
 from keyspace_cron.declare import export
 from keyspace_cron.model.bundle import Bundle, Progress
 from keyspace_cron.model.definition import Fields
-from keyspace_cron.model.errors import StoreRefused
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.views import Applied, Edit, Outcome, StoredJob
@@ -34,19 +33,24 @@ class Client(Storing):
         ids = {fields["id"] for fields in jobs}
         for group in bundle.groups:
             await self._check_members(group, ids)
-        await self._refuse_declared(jobs)
+        # What nodes declare now is newer than any export, and must not stand in the way of the rest.
+        mode: writing.Mode = "restore" if bundle.is_export else "write"
+        if mode == "write":
+            await self._refuse_declared(jobs)
 
         applied = Applied()
         models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
         for model in models:
-            outcome = await self._compare(model, applied) if dry_run else await self._configure(model)
+            outcome = (
+                await self._compare(model, applied) if dry_run else await self._configure(model, mode=mode)
+            )
             (applied.groups if isinstance(model, Group) else applied.hosts).add(model.name, outcome)
         if dry_run:
             await self._compare_jobs(jobs, applied, advance)
         else:
             for name, pause in bundle.group_pauses.items():
                 await writing.set_pause(self.store, "group", name, pause)
-            outcomes = await self._write(jobs, "file", progress=bundle.progress, advance=advance)
+            outcomes = await self._write(jobs, "file", mode, progress=bundle.progress, advance=advance)
             for fields, outcome in zip(jobs, outcomes, strict=True):
                 applied.jobs.add(fields["id"], outcome)
                 if (
@@ -83,34 +87,33 @@ class Client(Storing):
     async def export(self, *, redact: bool) -> AsyncIterator[bytes]:
         """The lines of an export: groups, hosts and jobs, with pauses and next fires but no history."""
         yield export.header_line(redact)
-        count = 0
+        groups, hosts, jobs = set[str | None](), set[str | None](), 0
         async for group in self.groups():
-            count += 1
+            groups.add(group.group.name)
             yield export.group_line(group.group, group.pause, redact)
         async for host in self.hosts():
-            count += 1
+            hosts.add(host.host.name)
             yield export.host_line(host.host)
         async for stored in self.jobs(history=0):
-            if stored.definition is None:
-                log.warning("job %r is left out of the export: %s", stored.id, stored.problem)
-                continue
-            count += 1
-            yield export.job_line(stored.job, _progress(stored), redact)
-        yield export.end_line(count)
+            job = stored.definition
+            if job and (not job.group or job.group in groups) and (not job.host or job.host in hosts):
+                jobs += 1
+                yield export.job_line(job, _progress(stored), redact)
+            else:
+                cause = stored.problem or "its group or host is not in it"
+                log.warning("job %r is left out of the export: %s", stored.id, cause)
+        yield export.end_line(len(groups) + len(hosts) + jobs)
 
     async def _compare(self, model: Group | Host, applied: Applied) -> Outcome:
         after = model.to_dict()
-        try:
-            if isinstance(model, Group):
-                group = await self.get_group(model.name)
-                before = group.group.to_dict() if group else None
-            else:
-                host = await self.get_host(model.name)
-                before = host.host.to_dict() if host else None
-                if host and not host.host.enabled and "enabled" not in model.model_fields_set:
-                    after["enabled"] = False
-        except StoreRefused:
-            before = {}
+        if isinstance(model, Group):
+            group = await self.get_group(model.name)
+            before = group.group.to_dict() if group else None
+        else:
+            host = await self.get_host(model.name)
+            before = host.host.to_dict() if host else None
+            if host and not host.host.enabled and "enabled" not in model.model_fields_set:
+                after["enabled"] = False
         if before is None or before == after:
             return "created" if before is None else "unchanged"
         applied.edits.append(Edit("group" if isinstance(model, Group) else "host", model.name, before, after))

@@ -1,6 +1,7 @@
 """Groups and hosts."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+import logging
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import orjson
@@ -17,8 +18,10 @@ from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.views import Outcome, Page, StoredGroup, StoredHost
 from keyspace_cron.store import reading, writing
 from keyspace_cron.store.reading import Definition
-from keyspace_cron.store.writing import Configuration, Kind
+from keyspace_cron.store.writing import Configuration, Kind, Mode
 from keyspace_cron.timing.rates import parse_rate
+
+log = logging.getLogger("keyspace_cron")
 
 T = TypeVar("T")
 OUTCOMES: dict[str, Outcome] = {"c": "created", "e": "changed", "u": "unchanged"}
@@ -33,7 +36,7 @@ def refusal(kind: str, name: str, letter: str) -> Conflict:
         {
             "X": f"{what} exists already, with other settings; edit it, or choose another name",
             "D": f"{what} is declared by a node; change it in that node's job file or code, and deploy",
-            "U": f"{what} has jobs; remove them first, or with it (with_jobs, --with-jobs)",
+            "U": f"{what} has jobs; remove them first, or with it (with_jobs, --with-jobs) unless declared",
         }[letter]
     )
 
@@ -64,13 +67,15 @@ class Fleet(Control):
         """Store a group. The edit reaches all its jobs at their next fire, and keeps its pause."""
         group = Group.parse(group)
         await self._check_members(group)
-        return await self._configure(group, version=if_version or "", only_new=only_new)
+        return await self._configure(group, version=if_version or "", mode="create" if only_new else "write")
 
     async def put_host(
         self, host: Host | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
     ) -> Outcome:
         """Store a host. A disabled one stays so unless `enabled` is given."""
-        return await self._configure(Host.parse(host), version=if_version or "", only_new=only_new)
+        return await self._configure(
+            Host.parse(host), version=if_version or "", mode="create" if only_new else "write"
+        )
 
     async def get_group(self, name: str) -> StoredGroup | None:
         return next(iter(await self._read("group", [clean(name, "name")], self._group)), None)
@@ -121,13 +126,11 @@ class Fleet(Control):
         return await self._unconfigure("host", clean(name, "name"), with_jobs, if_version or "")
 
     async def _configure(
-        self, model: Group | Host, *, manifest: str = "", version: str = "", only_new: bool = False
+        self, model: Group | Host, *, manifest: str = "", version: str = "", mode: Mode = "write"
     ) -> Outcome:
         await self.check_eviction()
         wanted = configuration(model)
-        letter = await writing.configure(
-            self.store, wanted, "create" if only_new else "write", manifest, version
-        )
+        letter = await writing.configure(self.store, wanted, mode, manifest, version)
         if letter not in OUTCOMES:
             raise refusal(wanted.kind, wanted.name, letter)
         return OUTCOMES[letter]
@@ -157,19 +160,31 @@ class Fleet(Control):
     async def _unconfigure(self, kind: Kind, name: str, with_jobs: bool, version: str) -> bool:
         letter = await writing.unconfigure(self.store, kind, name, version)
         if letter == "U" and with_jobs:
-            async for ids in reading.names(self.store, f"index:{kind}:{name}", 250):
-                letters = await writing.delete(self.store, ids, within=f"{kind}:{name}")
-                if "D" in letters:
-                    raise refusal("job", ids[letters.index("D")], "D")
+            async for ids in reading.names(self.store, f"index:{kind}:{name}"):
+                await self._delete(ids, f"{kind}:{name}")
             letter = await writing.unconfigure(self.store, kind, name, version)
         if letter.isupper():
             raise refusal(kind, name, letter)
         return letter == "d"
 
+    async def _delete(self, ids: Sequence[str], within: str = "") -> list[str]:
+        removed = []
+        done = 0
+        while batch := ids[done : done + 250]:
+            letters = await writing.delete(self.store, batch, within=within)
+            removed += [id for id, letter in zip(batch, letters, strict=False) if letter == "d"]
+            done += len(letters)
+        return removed
+
     async def _read(self, kind: Kind, names: list[str], view: Callable[[str, Definition], T]) -> list[T]:
-        return [
-            view(name, found) for name, found in (await reading.definitions(self.store, kind, names)).items()
-        ]
+        """One that cannot be read is left out, so that it does not hide the others."""
+        views = []
+        for name, found in (await reading.definitions(self.store, kind, names)).items():
+            try:
+                views.append(view(name, found))
+            except (StoreRefused, InvalidInput):
+                log.warning("%s %r cannot be read; store it again to repair it", kind, name)
+        return views
 
     async def _page(
         self, kind: Kind, cursor: str | None, limit: int, view: Callable[[str, Definition], T]

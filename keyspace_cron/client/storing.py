@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from keyspace_cron.client.base import clean, missing
 from keyspace_cron.client.fleet import OUTCOMES, Fleet, fields_of, refusal
 from keyspace_cron.model.base import MAX_PROBLEMS, nearest, shown
 from keyspace_cron.model.bundle import Progress
-from keyspace_cron.model.definition import Fields, check_with_group
+from keyspace_cron.model.definition import Fields, check_with_group, schedule_of, spec_lines
 from keyspace_cron.model.errors import InvalidInput, Modified, Problem
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.kinds import write_instant
@@ -136,14 +136,6 @@ class Storing(Fleet):
         """Remove jobs, and return the ids of those removed. Absent and declared ones are passed over."""
         return await self._delete([clean(id) for id in _listed("ids", ids)])
 
-    async def _delete(self, ids: Sequence[str], within: str = "") -> list[str]:
-        removed = []
-        for first in range(0, len(ids), 250):
-            batch = ids[first : first + 250]
-            letters = await writing.delete(self.store, batch, within=within)
-            removed += [id for id, letter in zip(batch, letters, strict=True) if letter == "d"]
-        return removed
-
     async def _members(self, group: str) -> set[str]:
         return {id async for ids in reading.names(self.store, f"index:group:{group}") for id in ids}
 
@@ -164,6 +156,8 @@ class Storing(Fleet):
     @staticmethod
     def _stamped(fields: Fields, now_ms: int) -> Fields:
         """The fields with any `delay` turned into `at`."""
+        if "solar" in fields:
+            schedule_of(spec_lines(fields)[0])  # refuses now, not half way, if the extra is missing
         if "delay" not in fields:
             return fields
         stamped = dict(fields)
@@ -252,7 +246,9 @@ class Storing(Fleet):
         await self.store.now_ms()
 
         async def send(batch: Batch) -> list[Outcome]:
-            outcomes = _outcomes(batch, await writing.put(self.store, batch, mode, manifest, version))
+            while "R" in (letters := await writing.put(self.store, batch, mode, manifest, version)):
+                await self._go_on(batch, [at for at, letter in enumerate(letters) if letter == "R"])
+            outcomes = _outcomes(batch, letters)
             if advance:
                 advance(len(batch.ids))
             return outcomes
@@ -272,6 +268,12 @@ class Storing(Fleet):
             return [outcome for task in sent for outcome in await task]
         finally:
             await asyncio.gather(*sent[-2:], return_exceptions=True)
+
+    async def _go_on(self, batch: Batch, positions: list[int]) -> None:
+        stored = await reading.jobs_named(self.store, [batch.ids[position] for position in positions], 0)
+        found = {one.stored.id: (one.spec, one.state) for one in stored}
+        for position in positions:
+            batch.go_on(position, *found.get(batch.ids[position], (b"", None)), self.store.clock.now_ms())
 
     async def _refuse_declared(self, jobs: Collection[Fields]) -> None:
         """Find an edit of a declared job before the first batch is written, not half way."""

@@ -72,7 +72,7 @@ def read_export(text: str) -> Bundle:
     redacted = _read_header(lines[0][1])
     records = lines[1:-1]
     _check_end(lines[-1][1], len(records))
-    bundle = Bundle()
+    bundle = Bundle(is_export=True)
     names: set[tuple[str, str]] = set()
     problems: list[Problem] = []
     for number, line in records:

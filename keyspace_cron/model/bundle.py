@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
 
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.pause import Pause
+from keyspace_cron.model.views import Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Progress:
     last_fire: datetime | None = None
     runs: int = 0
     pause: Pause | None = None
-    source: Literal["client", "file", "declared"] = "client"
+    source: Source = "client"
     unfinished: datetime | None = None  # a one-off's fire whose run had not ended
 
 
@@ -27,5 +27,6 @@ class Bundle:
     groups: list[Group] = field(default_factory=list)
     hosts: list[Host] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
+    is_export: bool = False
     group_pauses: dict[str, Pause] = field(default_factory=dict)  # by group name; exports only
     progress: dict[str, Progress] = field(default_factory=dict)  # by job id; exports only

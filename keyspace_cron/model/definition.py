@@ -69,7 +69,10 @@ def spec_fields(job_id: str, spec: bytes) -> dict[str, Any]:
 
 @cached_if_short
 def schedule_of(line: bytes) -> Schedule:
-    return Schedule(orjson.loads(line))
+    try:
+        return Schedule(orjson.loads(line))
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
 
 
 def inherited(job: Fields, group: Fields) -> dict[str, Any]:

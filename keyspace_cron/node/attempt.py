@@ -6,14 +6,13 @@ from datetime import timedelta
 
 from keyspace_cron.model.definition import Settings, settings_of
 from keyspace_cron.store import records
-from keyspace_cron.store.records import CANCELLED, FAILED, LOST, NEVER, RESULT, TIMED_OUT
+from keyspace_cron.store.records import CANCELLED, FAILED, LOST, NEVER, RESULT, RUN_NOTICE, TIMED_OUT
 from keyspace_cron.store.session import Given
 from keyspace_cron.targets.context import Fail, Retry
 from keyspace_cron.targets.failures import cut, describe_failure
 from keyspace_cron.timing.backoff import backoff_ms
 from keyspace_cron.timing.durations import format_duration
 
-NOTICE = records.RUN_SAYS_FAILING | records.RUN_SAYS_RECOVERED
 NOTICE_RETRIES, NOTICE_BACKOFF_MS, NOTICE_TIMEOUT_MS = 8, 5000, 30_000
 _UNREADABLE = Settings(b'{"handler":"","recurring":true}')
 
@@ -26,7 +25,7 @@ class Attempt:
     timer: asyncio.TimerHandle | None = None
     in_thread = False
     ran_to_its_end = False  # its thread did, whatever was asked of it
-    interrupted = 0  # the status that it was stopped with
+    interruptions: tuple[int, ...] = ()  # the statuses that it was stopped with; the first counts
     started_ms = 0.0
     duration_ms = 0
     status = 0  # once it has ended
@@ -63,7 +62,7 @@ class Attempt:
 
     @property
     def timeout_ms(self) -> int:
-        return NOTICE_TIMEOUT_MS if self.flags & NOTICE else self.settings.timeout_ms
+        return NOTICE_TIMEOUT_MS if self.flags & RUN_NOTICE else self.settings.timeout_ms
 
     def result(self, status: int) -> bytes:
         numbers = RESULT.numbers(status, self.number, int(self.started_ms), self.duration_ms, self.retry_ms)
@@ -82,8 +81,8 @@ class Attempt:
 
     def judge(self, error: BaseException | None) -> None:
         """Set the status, the error and any retry of an attempt that raised or was interrupted."""
-        settings, notice = self.settings, self.flags & NOTICE
-        self.status = self.interrupted or FAILED
+        settings, notice = self.settings, self.flags & RUN_NOTICE
+        self.status = self.interruptions[0] if self.interruptions else FAILED
         retries = NOTICE_RETRIES if notice else settings.retries
         wait_ms = None
         if self.status == LOST:

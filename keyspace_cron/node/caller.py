@@ -9,8 +9,8 @@ import orjson
 
 from keyspace_cron.declare.sources import Handler
 from keyspace_cron.model.definition import Fields
-from keyspace_cron.node.attempt import NOTICE, Attempt
-from keyspace_cron.store.records import RUN_SAYS_FAILING
+from keyspace_cron.node.attempt import Attempt
+from keyspace_cron.store.records import RUN_NOTICE, RUN_SAYS_FAILING
 from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.context import CURRENT, Fail, RunContext
 from keyspace_cron.targets.processes import Processes
@@ -52,7 +52,7 @@ class Caller:
             self.state,
         )
         CURRENT.set(run)
-        if attempt.flags & NOTICE and settings.notify:
+        if attempt.flags & RUN_NOTICE and settings.notify:
             return self._send("notify", settings.notify, attempt, run, self._notice(attempt, run))
         return self._through(0, attempt, run) if self._middleware else self._target(attempt, run)
 

@@ -78,14 +78,14 @@ class Executor:
     async def _run(self, attempt: Attempt) -> None:
         attempt.started_ms = self._clock.precise_ms()
         try:
-            if not attempt.interrupted:
+            if not attempt.interruptions:
                 await self._caller.call(attempt)
         except GeneratorExit:
             raise
         except BaseException as error:  # a handler's SystemExit or CancelledError ends only its own run
             attempt.judge(error)
         else:
-            if attempt.interrupted:
+            if attempt.interruptions:
                 attempt.judge(None)
             else:
                 attempt.status = SUCCEEDED
@@ -121,9 +121,9 @@ class Executor:
             self._recorder.add(attempt, OVERDUE)
 
     def _interrupt(self, attempt: Attempt, status: int) -> None:
-        if attempt.interrupted:
+        if status in attempt.interruptions:
             return
-        attempt.interrupted = status
+        attempt.interruptions += (status,)  # each cancels anew, in case its clean-up hangs
         # A task that has not begun would end without running any of `_run`, which checks for itself.
         if attempt.task and attempt.started_ms and not attempt.in_thread:
             attempt.task.cancel()

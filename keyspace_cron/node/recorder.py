@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from keyspace_cron.model.run import Run
-from keyspace_cron.node.attempt import NOTICE, Attempt
+from keyspace_cron.node.attempt import Attempt
 from keyspace_cron.node.tally import Tally
 from keyspace_cron.store import records
 from keyspace_cron.store.rows import status_name
@@ -79,7 +79,7 @@ class Recorder:
                 outcome = status_name(status) + (
                     ", to be retried" if attempt.retry_ms != records.NEVER else ""
                 )
-                what = "the notice for job" if attempt.flags & NOTICE else "job"
+                what = "the notice for job" if attempt.flags & records.RUN_NOTICE else "job"
                 text = "%s %r: attempt %d of run %s %s %.300r"
                 log.log(
                     level, text, what, attempt.job_id, attempt.number, attempt.run_id, outcome, attempt.error
@@ -105,7 +105,7 @@ class Recorder:
             attempt.number,
             self._node_name,
             attempt.error or None,
-            "a delivery to notify" if attempt.flags & NOTICE else None,
+            "a delivery to notify" if attempt.flags & records.RUN_NOTICE else None,
             retry_at=None if attempt.retry_ms == records.NEVER else from_ms(ended_ms + attempt.retry_ms),
             triggered=bool(attempt.flags & records.RUN_TRIGGERED),
         )

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
@@ -72,6 +72,7 @@ class Scheduler:
         self._term: Term | None = None
         self._stack: AsyncExitStack | None = None
         self._hurry = asyncio.Event()
+        self._changing = asyncio.Lock()
 
     @property
     def ready(self) -> bool:
@@ -96,25 +97,41 @@ class Scheduler:
         await self.stop()
 
     async def start(self) -> None:
-        if self._stack:
-            raise RuntimeError("this scheduler is running already")
-        self._hurry = asyncio.Event()
-        async with AsyncExitStack() as stack:
+        async with self._changing, AsyncExitStack() as stack:
+            if self._stack:
+                raise RuntimeError("this scheduler is running already")
+            self._hurry = asyncio.Event()
             stack.push_async_callback(self.client.close)
             parts = await self._assemble(stack)
             if not self._in_background:
                 self._term = await self._begin(parts, after_outage=False)
             serving = asyncio.create_task(self._serve(parts), name="keyspace-cron node")
-            stack.push_async_callback(self._retire, parts, serving)
+            stack.push_async_callback(lambda: self._despite_cancels(self._retire(parts, serving)))
             if self._term:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._term.subscriber.settled.wait(), 1)
+                    async with asyncio.timeout(1):
+                        await self._term.subscriber.settled.wait()
             self._stack = stack.pop_all()
 
     async def stop(self) -> None:
-        stack, self._stack = self._stack, None
-        if stack:
-            await stack.aclose()
+        """Drain and leave. Cancelling this cuts the drain short, but the node still leaves in good order."""
+        async with self._changing:
+            stack, self._stack = self._stack, None
+            if stack:
+                await stack.aclose()
+
+    async def _despite_cancels(self, leaving: Coroutine[Any, Any, None]) -> None:
+        """Half a stop would leave a lease that is renewed for ever, with its runs."""
+        task, cancel = asyncio.create_task(leaving), None
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as error:
+                cancel = error
+                self.hurry()
+        task.result()
+        if cancel:
+            raise cancel
 
     async def _assemble(self, stack: AsyncExitStack) -> Parts:
         store, found = self.client.store, self.declarations
@@ -161,7 +178,7 @@ class Scheduler:
             with suppress(InvalidInput):  # only possible after such a loss; the janitor reports and retries
                 await term.prepare()
         except BaseException:
-            await self._leave(term)
+            await self._despite_cancels(self._leave(term))
             raise
         return term
 
@@ -181,8 +198,9 @@ class Scheduler:
                 log.warning("this node's lease is gone; cancelling its %d runs", len(parts.executor.running))
             parts.executor.abandon()
             parts.recorder.discard()
-            term, self._term, after_outage = self._term, None, True
+            term = self._term
             await term.end()
+            self._term, after_outage = None, True
             if term.intake.closed:
                 return
 

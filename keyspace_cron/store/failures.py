@@ -56,6 +56,8 @@ def explain(error: Exception, url: RedisUrl) -> StoreError:
         return StoreRefused(
             f"Redis at {url} is full, so nothing was stored; raise maxmemory or free some memory"
         )
+    if re.search(r"unknown command .EVAL", text):
+        return StoreRefused(f"Redis at {url} runs no scripts; if it is a sentinel, use redis+sentinel://")
     if isinstance(error, exceptions.ResponseError) and not _BUSY.search(text):
         return StoreRefused(f"Redis at {url} answered: {text}")
     if isinstance(error.__context__, ssl.SSLCertVerificationError):

@@ -94,6 +94,7 @@ RUN_OVERDUE = 32
 RUN_CANCELLING = 64
 RUN_SAYS_FAILING = 128  # this and the next: a delivery to `notify`
 RUN_SAYS_RECOVERED = 256
+RUN_NOTICE = RUN_SAYS_FAILING | RUN_SAYS_RECOVERED
 
 
 class Row(NamedTuple):
@@ -149,8 +150,9 @@ MINUTE = Layout("Iddddd")  # minute since 1970, runs, failures, timed runs, thei
 
 # The rest travel to scripts, and are not stored.
 
-# first fire, last fire, paused until, runs so far, max_runs, JOB flags, hold; group, host
-ENTRY = Layout("qqqIIHB", 2)
+# first fire, last fire, paused until, the change of its jitter's shift if it goes on from a stored fire
+# or else NEVER, runs so far, max_runs, JOB flags, hold; group, host
+ENTRY = Layout("qqqqIIHB", 2)
 
 # incarnation, revision, fire, next fire, fires passed over, the first and the last of them, why, serial,
 # max_runs, history, PLAN flags, RUN flags; job id, run id or "" for no run, target, notify's target

@@ -73,7 +73,7 @@ def _active(name: str, state: RunState) -> Run:
 
 
 def _reason(state: RunState) -> str | None:
-    if state.flags & (records.RUN_SAYS_FAILING | records.RUN_SAYS_RECOVERED):
+    if state.flags & records.RUN_NOTICE:
         return "a delivery to notify"
     if state.flags & records.RUN_RUNNING:
         return "being cancelled" if state.flags & records.RUN_CANCELLING else None

@@ -45,7 +45,7 @@ async def nodes(store: Store) -> list[Node]:
 
 async def stats(store: Store) -> Stats:
     members = await nodes(store)
-    totals, counters, queues, broken, _ = await store.run("read_stats")
+    totals, counters, queues, broken = await store.run("read_stats")
     numbers = {text(name): number for name, number in pairs(totals)}
     counts = {text(name): int(count) for name, count in pairs(counters)}
     working = [node for node in members if node.live and not node.paused and not node.draining]
@@ -70,7 +70,7 @@ async def stats(store: Store) -> Stats:
 
 
 async def next_to_fire(store: Store) -> list[str]:
-    return list(map(text, (await store.run("read_stats"))[4]))
+    return list(map(text, await store.run("read_next")))
 
 
 async def minutes(store: Store) -> list[Minute]:

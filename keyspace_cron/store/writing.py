@@ -1,23 +1,23 @@
 """The scripts that manage jobs, groups, hosts and nodes. Their contracts are atop the files in `lua/`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from keyspace_cron.model.bundle import Progress
 from keyspace_cron.model.definition import Fields, schedule_of, spec_lines
 from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.views import Source
 from keyspace_cron.store import records
-from keyspace_cron.store.link import Argument
 from keyspace_cron.store.plans import Plan
-from keyspace_cron.store.records import ENTRY, NEVER
+from keyspace_cron.store.records import ENTRY, NEVER, JobState
 from keyspace_cron.store.store import Store, text
 from keyspace_cron.timing.instants import to_ms
 
 Kind = Literal["group", "host"]
-Mode = Literal["write", "create", "check"]
+Mode = Literal["write", "create", "restore", "check"]
 BATCH_JOBS = 500
 _SOURCE_FLAGS = {"client": 0, "file": records.JOB_KEPT, "declared": records.JOB_KEPT | records.JOB_DECLARED}
 
@@ -27,11 +27,26 @@ class Batch:
     """As many jobs as one script stores."""
 
     ids: list[str] = field(default_factory=list)
-    arguments: list[Argument] = field(default_factory=list)  # for each job: id, spec, ENTRY record
+    arguments: list[Any] = field(default_factory=list)  # for each job: id, spec, ENTRY record
 
     @property
-    def specs(self) -> list[Argument]:
+    def specs(self) -> list[bytes]:
         return self.arguments[1::3]
+
+    def go_on(self, position: int, old_spec: bytes, state: JobState | None, now_ms: int) -> None:
+        """Let an edit of a job's bounds or jitter neither repeat a fire, nor lose one, nor move its grid."""
+        job_id, spec, entry = self.arguments[3 * position : 3 * position + 3]
+        fire_ms, last_fire_ms, paused_until, _, *rest = ENTRY.unpack_numbers(entry)
+        schedule = schedule_of(spec.partition(b"\n")[0])
+        shift_ms = old_shift_ms = schedule.shift_ms(job_id)
+        with suppress(ValueError):  # an old spec that cannot be read is being repaired
+            old_shift_ms = schedule_of(old_spec.partition(b"\n")[0]).shift_ms(job_id)
+            if state:
+                pending_ms = None if state.fire_ms == NEVER else state.fire_ms - old_shift_ms
+                done_ms = None if state.last_fire_ms < 0 else state.last_fire_ms - old_shift_ms
+                fire_ms = schedule.resume(now_ms, shift_ms, pending_ms, done_ms) or NEVER
+        numbers = ENTRY.numbers(fire_ms, last_fire_ms, paused_until, shift_ms - old_shift_ms, *rest)
+        self.arguments[3 * position + 2] = numbers + entry[ENTRY.size :]
 
 
 def batches(
@@ -55,7 +70,7 @@ def batches(
         else:
             fire_ms = schedule.first(now_ms, schedule.shift_ms(job_id))
             fire_ms = NEVER if fire_ms is None else fire_ms
-            numbers = ENTRY.numbers(fire_ms, -1, 0, 0, schedule.max_runs, source_flags | manual, 0)
+            numbers = ENTRY.numbers(fire_ms, -1, 0, NEVER, 0, schedule.max_runs, source_flags | manual, 0)
         names = f"{fields.get('group', '')}\0{fields.get('host', '')}\0".encode()
         batch.ids.append(job_id)
         batch.arguments += (job_id, spec, numbers + names)
@@ -74,6 +89,7 @@ def _resumed(progress: Progress, max_runs: int, flags: int) -> bytes:
         _instant_ms(progress.unfinished or progress.next_fire, NEVER),
         -1 if progress.unfinished else _instant_ms(progress.last_fire, -1),
         pause_until_ms(pause),
+        NEVER,
         max(progress.runs - bool(progress.unfinished), 0),
         max_runs,
         flags | _SOURCE_FLAGS[progress.source],

@@ -82,6 +82,18 @@ class Schedule:
         fire_ms = self._next_ms(from_ms, anchor_ms)
         return None if fire_ms is None else fire_ms + shift_ms
 
+    def resume(self, now_ms: int, shift_ms: int, pending_ms: int | None, done_ms: int | None) -> int | None:
+        """The next fire of a job that had this rule with other bounds or jitter.
+
+        `pending_ms` and `done_ms` are the fire that it was waiting for and the last that it had, unshifted.
+        """
+        anchor_ms = done_ms if pending_ms is None else pending_ms
+        if self._at_ms is not None or anchor_ms is None:
+            return None if done_ms is not None and done_ms == self._at_ms else self.first(now_ms, shift_ms)
+        from_ms = max(min(pending_ms or LAST_MS, now_ms + 1), (done_ms or 0) + 1)
+        fire_ms = self._next_ms(from_ms, anchor_ms)
+        return None if fire_ms is None else fire_ms + shift_ms
+
     def after(self, fire_ms: int, shift_ms: int) -> int | None:
         """The fire that follows a fire."""
         fire_ms -= shift_ms

@@ -3,7 +3,7 @@
 -- ARGV: session, fence, the count of edits seen at the claim, what woke the node, then for each job:
 --       PLAN record, call (or, with PLAN_UNREADABLE, the reason)
 -- Returns a letter for each plan: (s)tarted on this node, or "-".
-local RETRY_UNREADABLE_MS = 60000
+local LOOK_AGAIN_MS = 60000 -- at a job that cannot go on now, in case its group was mended
 local node, edits_seen, woken_by = load_caller(ARGV[1]), tonumber(ARGV[3]), ARGV[4]
 if not node then return GONE end
 if node.fence ~= tonumber(ARGV[2]) then return "" end
@@ -35,11 +35,11 @@ local function place(run, here)
   return true
 end
 
--- Take the job out of `due` with its fire still to come, until a gate opens or a run ends.
-local function postpone(job, flag)
+-- Set the job down with its fire still to come, until a gate opens or a run ends.
+local function postpone(job, flag, at_most_until_ms)
   set_flag(job, flag, true)
   revise(job)
-  disarm(job.id)
+  arm(job.id, at_most_until_ms)
   save_job(job)
 end
 
@@ -47,12 +47,16 @@ end
 local function ask_gates(job, plan)
   local paused
   for _, gate in ipairs(gates_of(job, job)) do
-    if gate.edited > edits_seen then return "stale" end
+    if gate.edited > edits_seen then
+      local edits = tonumber(call("HGET", key.meta, "edits")) or 0
+      if edits < gate.edited then call("HSET", key.meta, "edits", int(gate.edited)) end -- the count was lost
+      return "stale"
+    end
     local held = has(job, JOB_HELD)
     local fell_inside = gate.paused_since <= plan.fire_ms and plan.fire_ms < gate.paused_until
     if gate.paused_until > now or (fell_inside and not held) then
       if held or has(gate, GATE_HOLD) or has(plan, PLAN_ONE_OFF) then
-        postpone(job, JOB_HELD)
+        postpone(job, JOB_HELD, false)
         zadd(prefix .. "held:" .. gate.name, job.id, job.fire_ms)
         reopen_at(gate.name, gate.paused_until)
         return "held"
@@ -72,7 +76,7 @@ local function commit(job, plan, call_text)
     hset(key.broken, job.id, has(job, JOB_BROKEN) and call_text)
     save_job(job)
     -- Another node, or a mended group, may make it readable; its fire stays as it is.
-    if has(job, JOB_BROKEN) then return arm(job.id, now + RETRY_UNREADABLE_MS) end
+    if has(job, JOB_BROKEN) then return arm(job.id, now + LOOK_AGAIN_MS) end
   end
   if plan.fire_ms > now then return rearm(job) end -- claimed ahead, and sent too soon
   local stopped, wants_run = ask_gates(job, plan), plan.run_id ~= ""
@@ -86,7 +90,7 @@ local function commit(job, plan, call_text)
   end
 
   local verdict = wants_run and job.runs ~= "" and overlap(job, plan) or "go"
-  if verdict == "later" then return postpone(job, JOB_BEHIND) end
+  if verdict == "later" then return postpone(job, JOB_BEHIND, now + LOOK_AGAIN_MS) end
   if plan.passed > 0 then
     record_passed(job.id, plan.reason == REASON_LATE and MISSED or SKIPPED, plan.reason, plan.passed,
       plan.first_passed_ms, plan.last_passed_ms, plan.keep)

@@ -1,6 +1,6 @@
 -- Store a group or a host. Its jobs are not touched: each fire reads the definition when it is claimed.
 -- ARGV: "group" or "host", name, JSON definition, concurrency or 0, ms between starts or 0,
---       a host's switch ("on", "off" or ""), mode ("write" or "create"), manifest or "",
+--       a host's switch ("on", "off" or ""), mode ("write", "create" or "restore"), manifest or "",
 --       the digest that the stored definition must have or ""
 -- Returns (c)reated, (e)dited, (u)nchanged, (X) exists and differs, or (M)odified since it was read.
 local kind, name, definition, switch, mode, manifest, expected =
@@ -21,6 +21,7 @@ if manifest ~= "" then
   set_flag(gate, GATE_DECLARED_OFF, off)
 end
 
+if mode == "restore" and old and is_declared(gate.name) then definition = old end
 local verdict = not old and "c" or (old ~= definition or not gate.exists) and "e" or "u"
 if verdict ~= "u" then
   local interval_ms = tonumber(ARGV[5])

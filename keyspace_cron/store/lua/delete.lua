@@ -1,6 +1,7 @@
 -- Delete jobs with their next fires, waiting runs and history.
 -- ARGV: the digest that the spec must have or "", the gate name that the job must belong to or "", then ids
--- Returns a letter for each job: (d)eleted, (a)bsent, (D)eclared by a node, (M)odified since it was read.
+-- Returns a letter for each job that it got to:
+-- (d)eleted, (a)bsent, (D)eclared by a node, (M)odified since it was read.
 local expected, within, ids = ARGV[1], ARGV[2], arguments_from(3)
 write_even_if_full()
 load_jobs(ids)
@@ -13,8 +14,10 @@ local function judge(id, job)
   return "d"
 end
 
-local letters = {}
+local letters, run_bytes = {}, 0
 for index, id in ipairs(ids) do
+  if run_bytes > 15000 then break end -- about 500 active runs
+  run_bytes = run_bytes + (jobs[id] and #jobs[id].runs or 0)
   letters[index] = judge(id, jobs[id])
   if letters[index] == "d" then remove_job(id) end
   if letters[index] == "a" and within ~= "" then zadd(key["index:" .. within], id, false) end

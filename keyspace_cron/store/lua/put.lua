@@ -1,23 +1,45 @@
 -- Store jobs, all or none, and arm their first fires.
--- ARGV: mode ("write", "create" or "check"), manifest or "", the digest that the spec must have or "",
+-- ARGV: mode ("write", "create", "restore" or "check"), manifest or "", the digest that the spec must have or "",
 --       then for each job: id, spec, ENTRY record
 -- Returns a letter for each job. Stored: (c)reated, (e)dited, (u)nchanged. Refused, and so is the batch:
--- unknown (G)roup, unknown (H)ost, (D)eclared by a node, (X) exists and differs, (M)odified since it was read.
+-- unknown (G)roup, unknown (H)ost, (D)eclared by a node, (X) exists and differs, (M)odified since it was read,
+-- (R)esend with the fire that it goes on from, since only its bounds or jitter have changed.
 local mode, manifest, expected = ARGV[1], ARGV[2], ARGV[3]
 local ids, entries = {}, {}
 for index = 4, #ARGV, 3 do
-  local fire_ms, last_fire_ms, paused_until, fired, max_runs, flags, hold, group, host =
+  local fire_ms, last_fire_ms, paused_until, shift_change_ms, fired, max_runs, flags, hold, group, host =
     unpack_record(ENTRY, ARGV[index + 2])
   local number, id, spec = (index - 1) / 3, ARGV[index], ARGV[index + 1]
   -- An entry has all the fields of a job, since a new job is made of it.
   ids[number], entries[number] = id, {
     id = id, incarnation = 0, revision = 0, fire_ms = fire_ms, last_fire_ms = last_fire_ms, fired = fired,
     size = #spec, flags = flags, group = group, host = host, runs = "",
-    spec = spec, paused_until = paused_until, hold = hold, max_runs = max_runs,
+    spec = spec, paused_until = paused_until, hold = hold, max_runs = max_runs, shift_change_ms = shift_change_ms,
   }
 end
 local old_specs = call_for("HMGET", key.spec, ids)
 load_jobs(ids)
+
+-- The first line of a spec is its schedule.
+local function schedule_line(spec)
+  return spec and spec:match("^[^\n]*")
+end
+
+local function has_same_rule(old_line, new_line)
+  local old, new = cjson.decode(old_line), cjson.decode(new_line)
+  if new.cron then return old.cron == new.cron and old.timezone == new.timezone end
+  if new.every then return old.every == new.every and old.start == new.start end
+  if new.at then return old.at == new.at end
+  local a, b = old.solar, new.solar
+  return a and b and a.event == b.event and a.latitude == b.latitude and a.longitude == b.longitude
+end
+
+local function edit_verdict(old_spec, entry)
+  local old_line, new_line = schedule_line(old_spec), schedule_line(entry.spec)
+  if mode == "check" or old_line == new_line or entry.shift_change_ms ~= NEVER then return "e" end
+  local readable, same = pcall(has_same_rule, old_line, new_line)
+  return readable and same and "R" or "e"
+end
 
 local function judge(job, old_spec, entry)
   if entry.group ~= "" and not load_gate("group:" .. entry.group).exists then return "G" end
@@ -25,9 +47,10 @@ local function judge(job, old_spec, entry)
   if expected ~= "" and (not old_spec or redis.sha1hex(old_spec) ~= expected) then return "M" end
   if not job then return "c" end
   if old_spec == entry.spec then return "u" end
-  if manifest ~= "" then return is_declared("job:" .. job.id, manifest) and "u" or "e" end
+  if manifest ~= "" then return is_declared("job:" .. job.id, manifest) and "u" or edit_verdict(old_spec, entry) end
   if mode == "create" then return "X" end
-  return has(job, JOB_DECLARED) and not has(job, JOB_RETIRED) and "D" or "e"
+  if has(job, JOB_DECLARED) and not has(job, JOB_RETIRED) then return mode == "restore" and "u" or "D" end
+  return edit_verdict(old_spec, entry)
 end
 
 local verdicts, created = {}, 0
@@ -76,13 +99,20 @@ local function edit(job, old_spec, entry)
     list_job("index", job, listed)
     if has(job, JOB_FAILING) then list_job("failing", job, listed) end
   end
-  -- The first line of a spec is its schedule.
-  if not old_spec or old_spec:match("^[^\n]*") ~= entry.spec:match("^[^\n]*") then
+  if has(job, JOB_BROKEN) then
+    set_flag(job, JOB_BROKEN, false)
+    hset(key.broken, job.id, false)
+  end
+  if schedule_line(old_spec) == schedule_line(entry.spec) then return end
+  if entry.shift_change_ms == NEVER then
     set_flag(job, JOB_HELD + JOB_CATCHING_UP + JOB_BACKDATED + JOB_MANUAL, false)
     set_flag(job, band(entry.flags, JOB_MANUAL), true)
-    zadd(key.expiry, job.id, false)
-    schedule(job, entry)
+    if job.last_fire_ms > now then job.last_fire_ms = -1 end -- a skip belongs to the old schedule
+  elseif job.last_fire_ms >= 0 then
+    job.last_fire_ms = job.last_fire_ms + entry.shift_change_ms
   end
+  zadd(key.expiry, job.id, false)
+  schedule(job, entry)
 end
 
 -- A job that a file, `sync` or a node takes over stays even when finished. Returns whether anything changed.

@@ -46,22 +46,25 @@ else
 end
 load_jobs(ids)
 
-local chosen, size = {}, 0
+local function history(id)
+  local found = rows ~= 0 and redis.pcall("LRANGE", key["history:"] .. id, "0", int(rows < 0 and -1 or rows - 1))
+  if not found or found.err then found = {} end
+  if rows < 0 then found[#found + 1] = call("HGET", key.last_failure, id) or nil end
+  return found
+end
+
+local chosen, histories, size = {}, {}, 0
 for index, id in ipairs(ids) do
   if state == "" or state_name(jobs[id]) == state then
     if #chosen == limit or size > BATCH_BYTES then
       go_on_after = ids[index - 1]
       break
     end
-    chosen[#chosen + 1], size = id, size + (jobs[id] and jobs[id].size or 0)
+    chosen[#chosen + 1], histories[id] = id, history(id)
+    -- An active run takes as long to read as a few kilobytes do.
+    size = size + (jobs[id] and jobs[id].size + 50 * #jobs[id].runs or 0)
+    for _, row in ipairs(histories[id]) do size = size + #row end
   end
-end
-
-local function history(id)
-  local found = rows ~= 0 and redis.pcall("LRANGE", key["history:"] .. id, "0", int(rows < 0 and -1 or rows - 1))
-  if not found or found.err then found = {} end
-  if rows < 0 then found[#found + 1] = call("HGET", key.last_failure, id) or nil end
-  return found
 end
 
 local found = {}
@@ -76,7 +79,7 @@ for index, spec in ipairs(call_for("HMGET", key.spec, chosen)) do
     end
     if job then gates_of(job, job) end
     local reason = name == "broken" and call("HGET", key.broken, id)
-    found[#found + 1] = { id, name, spec, job and job.record, reason, history(id), active }
+    found[#found + 1] = { id, name, spec, job and job.record, reason, histories[id], active }
   end
 end
 

@@ -3,7 +3,7 @@
 local found = {}
 for index, node in ipairs(load_nodes()) do
   found[index] = {
-    call("HGET", key.nodes, node.session), call("HGET", key.node_reports, node.session) or "{}",
+    node.record, call("HGET", key.node_reports, node.session) or "{}",
     call("ZCARD", key[node.place]),
   }
 end

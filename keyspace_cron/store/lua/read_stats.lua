@@ -1,6 +1,6 @@
 -- Read the namespace's totals. Writes nothing.
--- Returns {name, number, ...}, {counter, value, ...}, {{target, ready runs, all runs, first ready (ms)}, ...},
---         {id, why it is set aside, ...} and the ids that fire next
+-- Returns {name, number, ...}, {counter, value, ...}, {{target, ready runs, all runs, first ready (ms)}, ...}
+--         and {id, why it is set aside, ...}
 local running = 0
 for _, node in ipairs(load_nodes()) do running = running + call("ZCARD", key[node.place]) end
 
@@ -21,5 +21,4 @@ return {
     "emptied_ms", tonumber(call("HGET", key.meta, "emptied_ms")) or 0,
   },
   call("HGETALL", key.counters), queues, call("HRANDFIELD", key.broken, 50, "WITHVALUES"),
-  call("ZRANGE", key.due, 0, 49),
 }

@@ -58,7 +58,7 @@ local started, size = {}, 0
 
 local function take(run)
   local job = job_of(run)
-  if job and not has(run, RUN_TRIGGERED + RUN_SAYS_FAILING + RUN_SAYS_RECOVERED) then
+  if job and not has(run, RUN_TRIGGERED + RUN_NOTICE) then
     if has(job, JOB_RETIRED) then return park(run, "job:" .. job.id, NEVER) end
     local gate = closed_gate(job, run)
     if gate then return park(run, gate.name, gate.paused_until) end

@@ -29,27 +29,29 @@ local function forget_run(run)
   if has(run, RUN_CANCELLING) then zadd(key.cancels, run.id, false) end
 end
 
+-- Drop what has ended or cannot be read from the job's list of runs, and let a queued one have its turn.
+local function relist_runs(job)
+  local left, ids, all_behind = active_runs(job), {}, true
+  for index, run in ipairs(left) do
+    ids[index], all_behind = run.id .. " ", all_behind and run.place == ""
+  end
+  job.runs = table.concat(ids)
+  if left[1] and all_behind then
+    left[1].ready_ms = now
+    enqueue(left[1])
+  end
+  return left
+end
+
 local function end_run(run, status)
   forget_run(run)
-  if has(run, RUN_SAYS_FAILING + RUN_SAYS_RECOVERED) then return end
+  if has(run, RUN_NOTICE) then return end
   local job = job_of(run)
   if not job then return zadd(prefix .. "orphans:" .. run.job_id, run.id, false) end
 
   record_run(run, status)
   if status ~= CANCELLED then set_failing(job, run, status ~= SUCCEEDED) end
-  if #job.runs == #run.id + 1 then
-    job.runs = ""
-  else
-    local left, ids, all_behind = active_runs(job), {}, true
-    for index, other in ipairs(left) do
-      ids[index], all_behind = other.id .. " ", all_behind and other.place == ""
-    end
-    job.runs = table.concat(ids)
-    if left[1] and all_behind then
-      left[1].ready_ms = now
-      enqueue(left[1])
-    end
-  end
+  if #job.runs == #run.id + 1 then job.runs = "" else relist_runs(job) end
   if has(job, JOB_BEHIND) then rearm(job) end
   if job.fire_ms == NEVER then expire_if_finished(job, status == SUCCEEDED) end
   save_job(job)
@@ -59,7 +61,7 @@ end
 local function try_again(run, status, wait_ms)
   local job = job_of(run)
   if has(run, RUN_CANCELLING) then return end_run(run, CANCELLED) end
-  if not job and not has(run, RUN_SAYS_FAILING + RUN_SAYS_RECOVERED) then return end_run(run, status) end
+  if not job and not has(run, RUN_NOTICE) then return end_run(run, status) end
   run.status, run.ready_ms = status, now + wait_ms
   enqueue(run)
   if job and has(job, JOB_BEHIND) then -- the fire that waits for this run may now supersede it

@@ -1,8 +1,11 @@
 -- Nodes, each under a session id that lasts as long as its lease, and the jobs that they declare.
 local function decode_node(session, record)
   local node = { session = session, place = "running:" .. session }
+  -- One that cannot be read counts as dead, so that its runs are handed on.
+  if not pcall(unpack_record, NODE, record) then record = pack(NODE, 0, 0, 0, 0, 0, NODE_DEAD, session, "") end
   node.started_us, node.beat_ms, node.steady_ms, node.lease_ms, node.fence, node.flags, node.name,
     node.manifest = unpack_record(NODE, record)
+  node.record = record
   return node
 end
 
@@ -12,8 +15,8 @@ local function save_node(node)
 end
 
 local function load_node(session)
-  local readable, node = pcall(decode_node, session, call("HGET", key.nodes, session))
-  return readable and node
+  local record = call("HGET", key.nodes, session)
+  return record and decode_node(session, record)
 end
 
 local GONE = redis.error_reply("KCRON_GONE the lease is gone")
@@ -27,10 +30,7 @@ end
 -- Newest first.
 local function load_nodes()
   local found, records = {}, call("HGETALL", key.nodes)
-  for index = 1, #records, 2 do
-    local readable, node = pcall(decode_node, records[index], records[index + 1])
-    if readable then found[#found + 1] = node end
-  end
+  for index = 1, #records, 2 do found[#found + 1] = decode_node(records[index], records[index + 1]) end
   table.sort(found, function(a, b) return a.started_us > b.started_us end)
   return found
 end

@@ -20,19 +20,18 @@ end
 
 -- What the job's active runs mean for a new one: "go", "behind" (as a run), "later" (as a fire) or "skip".
 local function overlap(job, plan)
-  local active, ids = {}, {}
-  for _, run in ipairs(active_runs(job)) do
+  local before = active_runs(job)
+  local in_the_way = has(plan, PLAN_OVERLAP_SKIP + PLAN_OVERLAP_QUEUE + PLAN_IN_TURN) or #before >= MAX_OVERLAPPING
+  for _, run in ipairs(before) do
     if run.id == plan.run_id then return "skip" end
     if has(plan, PLAN_OVERLAP_SKIP) and has(run, RUN_RETRYING) and not has(plan, PLAN_IN_TURN) then
       end_run(run, run.status)
-    elseif has(plan, PLAN_OVERLAP_SKIP + PLAN_OVERLAP_QUEUE + PLAN_IN_TURN) and is_stranded(run, job, plan) then
+    elseif in_the_way and is_stranded(run, job, plan) then
       run.error = "it was still waiting when the job fired with another target, group or host"
       end_run(run, CANCELLED)
-    else
-      active[#active + 1], ids[#ids + 1] = run, run.id .. " "
     end
   end
-  job.runs = table.concat(ids) -- without any run that was set aside as unreadable
+  local active = relist_runs(job)
   if #active == 0 then return "go" end
   if has(plan, PLAN_IN_TURN) then return "later" end
   if has(plan, PLAN_OVERLAP_QUEUE) then
