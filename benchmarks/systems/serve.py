@@ -31,7 +31,7 @@ class Adapter:
         """Connect, before anything is timed."""
 
     async def put(self, jobs: list[Spec]) -> None:
-        raise NotImplementedError
+        raise TypeError(f"{type(self).__name__} stores no jobs")
 
     async def store(self, jobs: list[Spec]) -> float:
         began = time.perf_counter()

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from contextlib import suppress
-from difflib import get_close_matches
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -14,6 +13,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from keyspace_cron.cli.terminal import complain, say
 from keyspace_cron.model.errors import InvalidInput, KeyspaceCronError
+from keyspace_cron.timing.text import nearest
 
 # name: (module, what it does)
 COMMANDS = {
@@ -57,8 +57,8 @@ class _LazyCommands(TyperGroup):
         if cmd_name not in COMMANDS:
             if ctx.resilient_parsing:  # completion
                 return None
-            guesses = get_close_matches(_SYNONYMS.get(cmd_name, cmd_name.lower()), COMMANDS, 1)
-            ctx.fail(f"No such command {cmd_name!r}." + "".join(f" Did you mean {g!r}?" for g in guesses))
+            guess = nearest(_SYNONYMS.get(cmd_name, cmd_name), COMMANDS)
+            ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {guess!r}?" if guess else ""))
         module, summary = COMMANDS[cmd_name]
         if self._only_listing:
             return TyperCommand(cmd_name, short_help=summary)

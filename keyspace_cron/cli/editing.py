@@ -22,10 +22,10 @@ from keyspace_cron.cli.reading import stored_job
 from keyspace_cron.cli.tables import print_table
 from keyspace_cron.cli.terminal import MANY_JOBS, answer, confirm, note, print_json
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.base import nearest
 from keyspace_cron.model.documents import document
 from keyspace_cron.model.errors import InvalidInput
 from keyspace_cron.model.job import Job
+from keyspace_cron.timing.text import nearest
 from keyspace_cron.timing.words import counted, some, when
 
 commands = command_set()

@@ -10,13 +10,14 @@ from keyspace_cron.cli.options import Json, argument, command_set, option
 from keyspace_cron.cli.tables import print_table
 from keyspace_cron.cli.terminal import print_json, say
 from keyspace_cron.declare.sources import load_sources
-from keyspace_cron.model.base import MAX_PROBLEMS, nearest, shown
+from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.bundle import Bundle
 from keyspace_cron.model.definition import check_with_group
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.preview import preview_document, schedule_alone
 from keyspace_cron.timing.instants import parse_instant
+from keyspace_cron.timing.text import nearest, shown
 from keyspace_cron.timing.words import counted, exact, relative
 
 commands = command_set()

@@ -30,9 +30,9 @@ from keyspace_cron.cli.options import (
 from keyspace_cron.cli.signals import STOP_SIGNALS, ignore_signals
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.django import setup_django
-from keyspace_cron.model.base import shown
 from keyspace_cron.model.errors import InvalidInput, KeyspaceCronError
 from keyspace_cron.node.scheduler import Scheduler
+from keyspace_cron.timing.text import shown
 
 commands = command_set()
 

@@ -2,11 +2,11 @@
 
 from typing import Self
 
-from keyspace_cron.model.base import shown
 from keyspace_cron.model.errors import InvalidInput, NotFound, Problem
 from keyspace_cron.store.server import check_eviction
 from keyspace_cron.store.store import Store
 from keyspace_cron.store.url import parse_redis_url
+from keyspace_cron.timing.text import shown
 
 
 class Connected:

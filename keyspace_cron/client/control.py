@@ -5,7 +5,6 @@ from secrets import randbelow
 
 from keyspace_cron.client.base import clean, missing
 from keyspace_cron.client.queries import Queries
-from keyspace_cron.model.base import shown
 from keyspace_cron.model.definition import schedule_of
 from keyspace_cron.model.errors import Conflict, InvalidInput, Problem
 from keyspace_cron.model.pause import Pause
@@ -14,6 +13,7 @@ from keyspace_cron.store import reading, records, rows, writing
 from keyspace_cron.store.plans import Plan, terms_of
 from keyspace_cron.timing.durations import parse_duration
 from keyspace_cron.timing.instants import from_ms, parse_instant
+from keyspace_cron.timing.text import shown
 
 Until = datetime | timedelta | str | None
 

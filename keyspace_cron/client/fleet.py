@@ -9,7 +9,6 @@ import orjson
 from keyspace_cron.client.base import clean, missing, within
 from keyspace_cron.client.control import Control, Until
 from keyspace_cron.client.queries import MAX_PAGE
-from keyspace_cron.model.base import shown
 from keyspace_cron.model.definition import check_with_group, encode
 from keyspace_cron.model.errors import Conflict, InvalidInput, Modified, StoreRefused
 from keyspace_cron.model.group import Group
@@ -20,6 +19,7 @@ from keyspace_cron.store import reading, writing
 from keyspace_cron.store.reading import Definition
 from keyspace_cron.store.writing import Configuration, Kind, Mode
 from keyspace_cron.timing.rates import parse_rate
+from keyspace_cron.timing.text import shown
 
 log = logging.getLogger("keyspace_cron")
 

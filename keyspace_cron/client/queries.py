@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import get_args
 
 from keyspace_cron.client.base import Connected, clean, within
-from keyspace_cron.model.base import shown
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.run import Run
 from keyspace_cron.model.views import JobState, Minute, Node, Page, Stats, StoredJob
 from keyspace_cron.store import reading, totals
 from keyspace_cron.timing.instants import from_ms
+from keyspace_cron.timing.text import shown
 
 STATE_FILTERS = (*get_args(JobState), "failing")
 MAX_PAGE = 1000

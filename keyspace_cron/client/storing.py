@@ -7,7 +7,7 @@ from typing import Any
 
 from keyspace_cron.client.base import clean, missing
 from keyspace_cron.client.fleet import OUTCOMES, Fleet, fields_of, refusal
-from keyspace_cron.model.base import MAX_PROBLEMS, nearest, shown
+from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.bundle import Progress
 from keyspace_cron.model.definition import Fields, check_with_group, schedule_of, spec_lines
 from keyspace_cron.model.errors import InvalidInput, Modified, Problem
@@ -18,6 +18,7 @@ from keyspace_cron.store import reading, writing
 from keyspace_cron.store.writing import Batch, Kind, Mode
 from keyspace_cron.timing.durations import duration_ms
 from keyspace_cron.timing.instants import LAST_MS, from_ms
+from keyspace_cron.timing.text import nearest, shown
 
 JobLike = Job | Mapping[str, Any]
 Rejected = dict[int, InvalidInput]  # by position

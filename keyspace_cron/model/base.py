@@ -17,8 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer
 from pydantic_core import core_schema
 
 from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.timing.text import nearest as nearest
-from keyspace_cron.timing.text import shown as shown
+from keyspace_cron.timing.text import nearest, shown
 
 MAX_BYTES = 256 * 1024
 MAX_PROBLEMS = 50

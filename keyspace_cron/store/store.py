@@ -8,13 +8,13 @@ from typing import Any
 
 from redis.exceptions import NoScriptError
 
-from keyspace_cron.model.base import shown
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.store.clock import Clock
 from keyspace_cron.store.link import Argument, Link
 from keyspace_cron.store.records import NEVER
 from keyspace_cron.store.scripts import script
 from keyspace_cron.store.url import RedisUrl
+from keyspace_cron.timing.text import shown
 
 
 class Store:

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
-from keyspace_cron.model.base import shown
 from keyspace_cron.model.errors import KeyspaceCronError
+from keyspace_cron.timing.text import shown
 
 LAST_REQUESTS_S = 2  # how long a stopping server waits for requests under way
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}

@@ -10,7 +10,7 @@ from aiohttp import web
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.arguments import MAX_DEPTH
-from keyspace_cron.model.base import Model, shown
+from keyspace_cron.model.base import Model
 from keyspace_cron.model.documents import document, own_fields
 from keyspace_cron.model.errors import Conflict, InvalidInput, Modified, Problem
 from keyspace_cron.model.group import Group
@@ -18,6 +18,7 @@ from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.masking import masked, unmasked
 from keyspace_cron.model.views import Outcome, Page
+from keyspace_cron.timing.text import shown
 from keyspace_cron.web.api.bodies import an_object, reply
 from keyspace_cron.web.api.options import write_cursor
 from keyspace_cron.web.api.routing import Call

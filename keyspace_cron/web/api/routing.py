@@ -13,8 +13,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.base import Model, shown
+from keyspace_cron.model.base import Model
 from keyspace_cron.model.errors import InvalidInput, KeyspaceCronError, Problem
+from keyspace_cron.timing.text import shown
 from keyspace_cron.web.access import CLIENT, TOKENS, Role
 from keyspace_cron.web.api.bodies import MAX_REQUEST_BYTES, MIB, an_object, read_json
 from keyspace_cron.web.api.problems import Refusal, problem
