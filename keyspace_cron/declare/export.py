@@ -140,13 +140,12 @@ def _add_record(bundle: Bundle, record: dict[str, Any], names: set[tuple[str, st
         bundle.jobs.append(job)
         if record.get("progress") is not None:
             fields = _part(_ProgressFields, record, "progress")
-            values: dict[str, Any] = dict(fields) | {"pause": _pause(fields.pause)}
-            bundle.progress[name] = Progress(**values)
+            bundle.progress[name] = Progress(**vars(fields) | {"pause": _pause(fields.pause)})
     elif kind == "group":
         bundle.groups.append(_part(Group, record, "group"))
         name = bundle.groups[-1].name
         if record.get("pause") is not None:
-            bundle.group_pauses[name] = Pause(**dict(_part(_PauseFields, record, "pause")))
+            bundle.group_pauses[name] = Pause(**vars(_part(_PauseFields, record, "pause")))
     else:
         bundle.hosts.append(_part(Host, record, "host"))
         name = bundle.hosts[-1].name
@@ -156,7 +155,7 @@ def _add_record(bundle: Bundle, record: dict[str, Any], names: set[tuple[str, st
 
 
 def _pause(fields: _PauseFields | None) -> Pause | None:
-    return None if fields is None else Pause(**dict(fields))
+    return None if fields is None else Pause(**vars(fields))
 
 
 def _part(model: type[Model], record: dict[str, Any], key: str) -> Any:

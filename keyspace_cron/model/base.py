@@ -154,7 +154,9 @@ class Model(BaseModel):
         def __getattr__(self, name):
             """Only the fields that were given are kept, so that 100,000 jobs take little memory."""
             defaults = type(self)._defaults
-            return copy(defaults[name]) if name in defaults else super().__getattr__(name)
+            if name not in defaults:
+                return super().__getattr__(name)
+            return None if defaults[name] is None else copy(defaults[name])
 
         def __iter__(self):
             return ((name, getattr(self, name)) for name in self._defaults)
