@@ -4,6 +4,7 @@ from benchmarks.solo.dashboard import DASHBOARD
 from benchmarks.solo.growth import GROWTH
 from benchmarks.solo.inputs import INPUTS
 from benchmarks.solo.interfaces import INTERFACES
+from benchmarks.solo.recovery import RECOVERY
 from benchmarks.solo.scale_out import SCALE_OUT
 from benchmarks.workloads import SIDE_BY_SIDE
 
@@ -14,6 +15,7 @@ GROUPS = {
     "growth": GROWTH,
     "scale-out": SCALE_OUT,
     "dashboard": DASHBOARD,
+    "recovery": RECOVERY,
 }
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
 GROUPS["all"] = WORKLOADS
