@@ -3,7 +3,8 @@
 import logging
 from collections.abc import AsyncIterator
 
-from keyspace_cron.client.storing import Advance, Storing, raise_all
+from keyspace_cron.client.checking import raise_all
+from keyspace_cron.client.storing import Advance, Storing
 from keyspace_cron.declare import export
 from keyspace_cron.model.bundle import Bundle, Progress
 from keyspace_cron.model.definition import Fields

@@ -27,6 +27,6 @@ class Bundle:
     groups: list[Group] = field(default_factory=list)
     hosts: list[Host] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
-    is_export: bool = False
     group_pauses: dict[str, Pause] = field(default_factory=dict)  # by group name; exports only
     progress: dict[str, Progress] = field(default_factory=dict)  # by job id; exports only
+    is_export: bool = False

@@ -19,6 +19,7 @@ from keyspace_cron.node.service import RETRY_S, Trouble
 from keyspace_cron.node.tally import Tally
 from keyspace_cron.node.term import Parts, Term
 from keyspace_cron.store.failures import LeaseGone
+from keyspace_cron.store.store import Store
 from keyspace_cron.targets.addresses import AddressRules
 
 log = logging.getLogger("keyspace_cron")
@@ -56,7 +57,9 @@ class Scheduler:
         self.client = Client(url, namespace=namespace, allow_eviction=allow_eviction)
         self.name = options.node_name(name)
         self.declarations = load_sources(sources)
-        self.tally = Tally(self.client.store.counted)
+        # Connections of its own, so that firing never waits in line behind the service's use of `client`.
+        self._store = Store(self.client.store.url, self.client.namespace)
+        self.tally = Tally(self._store.counted)
         self._concurrency = options.node_concurrency(concurrency)
         self._lease_ms = options.span_ms("lease", lease, 200)
         self._drain_s = options.span_ms("drain", drain, 0) / 1000
@@ -102,6 +105,7 @@ class Scheduler:
                 raise RuntimeError("this scheduler is running already")
             self._hurry = asyncio.Event()
             stack.push_async_callback(self.client.close)
+            stack.push_async_callback(self._store.close)
             parts = await self._assemble(stack)
             if not self._in_background:
                 self._term = await self._begin(parts, after_outage=False)
@@ -134,7 +138,7 @@ class Scheduler:
             raise cancel
 
     async def _assemble(self, stack: AsyncExitStack) -> Parts:
-        store, found = self.client.store, self.declarations
+        store, found = self._store, self.declarations
         handlers = {name: with_django(one) if self._django else one for name, one in found.handlers.items()}
         limits = {name: one.concurrency for name, one in handlers.items()}
         caller = Caller(handlers, found.middleware, self._rules, store.namespace)
@@ -161,7 +165,7 @@ class Scheduler:
             await self.client.declare(self.declarations.bundle, self._manifest)
 
     async def _begin(self, parts: Parts, *, after_outage: bool) -> Term:
-        await self.client.ping()
+        await self._store.hello()
         if not parts.epoch:
             await self.client.check_eviction()
             await self.client.check(self.declarations.bundle)

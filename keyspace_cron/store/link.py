@@ -31,6 +31,7 @@ class Link:
         self.url = url
         self.generation = 0  # grows whenever the server may be another, or may have restarted
         self._timeout_s = timeout_s
+        self._timeouts = 0
         self._directory = None if url.kind == "standalone" else Directory(url, key)
         self._address: Address | None = url.addresses[0] if url.addresses and not self._directory else None
         self._followed_s = -FOLLOW_S
@@ -42,18 +43,18 @@ class Link:
     async def call(self, *command: Argument) -> Any:
         """Send one command. An unknown script raises NoScriptError; every other failure is a StoreError."""
         packed = pack_command(command)  # type: ignore[arg-type]
-        try:
-            async with asyncio.timeout(self._timeout_s), self._turns:
-                while True:
-                    try:
-                        return await self._exchange(packed)
-                    except TurnedAway:
-                        if not self._directory:
-                            raise
-                    await asyncio.sleep(0.02)
-        except TimeoutError as error:
-            await self._distrust()
-            raise explain(error, self.url) from None
+        timeouts = self._timeouts
+        async with self._turns:
+            # A long line of callers is no outage; but in one, they must not each wait for it in turn.
+            if self._timeouts != timeouts:
+                raise explain(TimeoutError(), self.url)
+            try:
+                async with asyncio.timeout(self._timeout_s):
+                    return await self._exchange_with_primary(packed)
+            except TimeoutError as error:
+                self._timeouts += 1
+                await self._distrust()
+                raise explain(error, self.url) from None
 
     @asynccontextmanager
     async def dedicated(self) -> AsyncIterator[AbstractConnection]:
@@ -86,6 +87,15 @@ class Link:
         await self._discard_all()
         if self._directory:
             await self._directory.close()
+
+    async def _exchange_with_primary(self, packed: bytes) -> Any:
+        while True:
+            try:
+                return await self._exchange(packed)
+            except TurnedAway:
+                if not self._directory:
+                    raise
+            await asyncio.sleep(0.02)
 
     async def _exchange(self, packed: bytes) -> Any:
         if self._directory:

@@ -47,7 +47,7 @@ def as_windows_saves(content):
 def test_toml_and_exports_are_read(write, saved):
     assert read_job_file(write("a.toml", saved(TOML.encode()))) == Bundle([GROUP], [HOST], [JOB])
     restored = read_job_file(write("a.jsonl", saved(export())))
-    assert restored == Bundle([GROUP], [HOST], [JOB], {GROUP.name: PAUSE}, {JOB.id: PROGRESS})
+    assert restored == Bundle([GROUP], [HOST], [JOB], {GROUP.name: PAUSE}, {JOB.id: PROGRESS}, is_export=True)
 
 
 def test_variables_are_filled_once_and_stay_text(write, monkeypatch):

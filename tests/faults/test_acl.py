@@ -65,7 +65,7 @@ async def use_everything(site):
     await old.stop()
     await site.reaches("dropped", "retired")
     await site.node_reports("new", events="on")
-    await new.client.store.link.close()  # so that it has to ask which runs are its own
+    await new._store.link.close()  # so that it has to ask which runs are its own
     await site.more_starts("job")
 
     assert [line async for line in client.export(redact=True)]
