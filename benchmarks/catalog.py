@@ -54,7 +54,7 @@ SYSTEMS = {
     "redbeat": System(
         "Celery + RedBeat",
         (PEER_PYTHON, "-m", "benchmarks.systems.redbeat"),
-        ("celery", "celery-redbeat", "redis", "hiredis", "uvloop"),
+        ("celery", "celery-redbeat", "redis", "hiredis", "uvloop", "packaging"),  # kombu needs the last
         "Beat and one worker, a process each; 100 threads, unlimited prefetch; no results, gossip or "
         "heartbeats. It has no async tasks, so it runs only the plain `def` burst.",
         cron_step_s=60,
