@@ -7,14 +7,11 @@ from typing import Any
 
 from keyspace_cron.client.fleet import Fleet, fields_of
 from keyspace_cron.model.base import MAX_PROBLEMS
-from keyspace_cron.model.definition import Fields, check_with_group, schedule_of, spec_lines
+from keyspace_cron.model.definition import Fields, check_with_group, schedule_of, spec_lines, without_delay
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.kinds import write_instant
 from keyspace_cron.store import reading
 from keyspace_cron.store.writing import Kind
-from keyspace_cron.timing.durations import duration_ms
-from keyspace_cron.timing.instants import LAST_MS, from_ms
 from keyspace_cron.timing.text import nearest, shown
 
 JobLike = Job | Mapping[str, Any]
@@ -67,14 +64,10 @@ class Checking(Fleet):
 
     @staticmethod
     def _stamped(fields: Fields, now_ms: int) -> Fields:
-        """The fields with any `delay` turned into `at`."""
+        """The fields to store."""
         if "solar" in fields:
             schedule_of(spec_lines(fields)[0])  # refuses now, not half way, if the extra is missing
-        if "delay" not in fields:
-            return fields
-        stamped = dict(fields)
-        stamped["at"] = write_instant(from_ms(min(now_ms + duration_ms(stamped.pop("delay")), LAST_MS)))
-        return stamped
+        return without_delay(fields, now_ms)
 
     async def _check(
         self, jobs: Iterable[JobLike], read: Callable[[JobLike], Fields], *, thorough: bool = False

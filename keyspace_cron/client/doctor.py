@@ -131,14 +131,11 @@ async def _notifications(client: Client) -> list[Finding]:
 
 
 async def _eviction(client: Client) -> list[Finding]:
-    try:
-        await server.check_eviction(client.store)
-    except StoreRefused as error:
-        what, _, fix = str(error).partition(". Set it")
+    if what := await server.eviction_risk(client.store):
         try:
             await client.check_eviction()
         except StoreRefused:
-            return [Finding("error", "eviction", what, f"set it{fix}")]
+            return [Finding("error", "eviction", what, server.EVICTION_FIX)]
         return [Finding("warning", "eviction", what, "set it to noeviction or a volatile-* policy")]
     memory = await server.info(client.store, "memory")
     if policy := memory.get("maxmemory_policy") or await server.setting(client.store, "maxmemory-policy"):

@@ -14,8 +14,10 @@ import orjson
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.inheritable import Inheritable
+from keyspace_cron.model.kinds import write_instant
 from keyspace_cron.model.webhook import origin
 from keyspace_cron.timing.durations import duration_ms
+from keyspace_cron.timing.instants import LAST_MS, from_ms
 from keyspace_cron.timing.schedule import Schedule
 
 Fields = Mapping[str, Any]
@@ -48,6 +50,15 @@ def cached_if_short(function: Callable[[bytes, *Rest], T]) -> Callable[[bytes, *
 
 def encode(fields: Fields) -> bytes:
     return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS)
+
+
+def without_delay(fields: Fields, now_ms: int) -> Fields:
+    """The fields as they would be stored at `now_ms`, with any `delay` turned into `at`."""
+    if "delay" not in fields:
+        return fields
+    stored = dict(fields)
+    stored["at"] = write_instant(from_ms(min(now_ms + duration_ms(stored.pop("delay")), LAST_MS)))
+    return stored
 
 
 def spec_lines(fields: Fields) -> tuple[bytes, bytes, bytes]:

@@ -1,12 +1,13 @@
 """A schedule plus a target."""
 
 from collections.abc import Mapping, Sequence, Set
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from secrets import token_hex
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, Kind, Model, option
+from keyspace_cron.model.definition import schedule_of, spec_lines, without_delay
 from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
 from keyspace_cron.model.kinds import (
@@ -25,7 +26,6 @@ from keyspace_cron.model.kinds import (
     read_flag,
     text,
     whole_number,
-    write_instant,
 )
 from keyspace_cron.timing.cron import parse_cron
 from keyspace_cron.timing.describe import describe
@@ -131,16 +131,7 @@ class Job(Inheritable):
         elif after.utcoffset() is None:
             raise InvalidInput([Problem("after", f"{after} has no time zone; pass an aware datetime")])
         after_ms = to_ms(after)
-        fields = self.to_dict()
-        if self.delay is not None:
-            del fields["delay"]
-            fields["at"] = write_instant(
-                from_ms(min(after_ms + self.delay // timedelta(milliseconds=1), LAST_MS))
-            )
-        try:
-            schedule = Schedule(fields)
-        except ValueError as error:  # The fields are right, but `solar` needs an extra.
-            raise InvalidInput(str(error)) from None
+        schedule = schedule_of(spec_lines(without_delay(self.canonical, after_ms))[0])
         shift_ms = schedule.shift_ms(self.id)
         zone = ZoneInfo(self.timezone)
         count = min(count, schedule.max_runs or count)

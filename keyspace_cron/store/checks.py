@@ -5,6 +5,7 @@ from secrets import token_hex
 
 from keyspace_cron.model.errors import StoreRefused
 from keyspace_cron.store import channels
+from keyspace_cron.store.failures import Denied
 from keyspace_cron.store.link import Argument
 from keyspace_cron.store.records import NEVER
 from keyspace_cron.store.store import Store
@@ -47,8 +48,9 @@ async def may_share_news(store: Store) -> bool:
 async def _is_denied(store: Store, *command: Argument) -> bool:
     try:
         await store.link.call(*command)
-    except StoreRefused as error:
-        if command[0] == "SET" and "denies a permission" not in str(error):
+    except Denied:
+        return True
+    except StoreRefused:
+        if command[0] == "SET":
             raise  # without the string, the other commands would make a key of their own
-        return "denies a permission" in str(error)
     return False

@@ -23,6 +23,10 @@ class LeaseGone(StoreError):
     """The node was given up for dead, or Redis lost its data."""
 
 
+class Denied(StoreRefused):
+    """The Redis user lacks a permission."""
+
+
 class TurnedAway(StoreUnavailable):
     """The command certainly did not run, and may succeed in a moment or on another server."""
 
@@ -49,9 +53,7 @@ def explain(error: Exception, url: RedisUrl) -> StoreError:
     if isinstance(error, exceptions.ReadOnlyError) or _REPLICA.search(text):
         return TurnedAway(f"Redis at {url} is a read-only replica; use its primary")
     if isinstance(error, exceptions.NoPermissionError) or _DENIED.search(text):
-        return StoreRefused(
-            f"Redis at {url} denies a permission ({text}); docs/production.md has the ACL rule"
-        )
+        return Denied(f"Redis at {url} denies a permission ({text}); docs/production.md has the ACL rule")
     if isinstance(error, exceptions.OutOfMemoryError) or _FULL.search(text):
         return StoreRefused(
             f"Redis at {url} is full, so nothing was stored; raise maxmemory or free some memory"

@@ -5,6 +5,10 @@ from contextlib import suppress
 from keyspace_cron.model.errors import StoreRefused
 from keyspace_cron.store.store import Store, text
 
+EVICTION_FIX = (
+    "set it to noeviction or a volatile-* policy, or accept the risk with allow_eviction (--allow-eviction)"
+)
+
 
 async def info(store: Store, section: str) -> dict[str, str]:
     """A section of INFO; empty if denied."""
@@ -24,16 +28,20 @@ async def setting(store: Store, name: str) -> str | None:
     return text(reply[1]) if reply else None
 
 
-async def check_eviction(store: Store) -> None:
-    """Refuse a server that may throw jobs away."""
+async def eviction_risk(store: Store) -> str | None:
+    """Why this server may throw jobs away, if it may."""
     memory = await info(store, "memory")
     policy = memory.get("maxmemory_policy") or await setting(store, "maxmemory-policy") or ""
     if policy.startswith("allkeys") and (memory.get("maxmemory") or await setting(store, "maxmemory")) != "0":
-        raise StoreRefused(
-            f"Redis at {store.url} has maxmemory-policy {policy}, so it would silently evict jobs when full. "
-            "Set it to noeviction or a volatile-* policy, or accept the risk with allow_eviction "
-            "(--allow-eviction)"
+        return (
+            f"Redis at {store.url} has maxmemory-policy {policy}, so it would silently evict jobs when full"
         )
+    return None
+
+
+async def check_eviction(store: Store) -> None:
+    if risk := await eviction_risk(store):
+        raise StoreRefused(f"{risk}. {EVICTION_FIX.capitalize()}")
 
 
 async def ask_for_events(store: Store) -> None:

@@ -17,14 +17,13 @@ WAKES = ("event", "sweep")
 
 async def nodes(store: Store) -> list[Node]:
     replies = await store.run("read_nodes")
-    now_ms = store.clock.now_ms()
     found = []
-    for record, stored_report, running in replies:
+    for record, stored_report, running, live in replies:
         state, report = NodeState(*NODE.unpack(record)), orjson.loads(stored_report)
         found.append(
             Node(
                 name=state.name,
-                live=not state.flags & records.NODE_DEAD and state.beat_ms + state.lease_ms > now_ms,
+                live=bool(live),
                 paused=bool(state.flags & records.NODE_PAUSED),
                 started_at=from_ms(state.started_us // 1000),
                 seen_at=from_ms(state.beat_ms),
