@@ -11,7 +11,7 @@ _HOMES = {
     "client.client": ("Client",),
     "declare.decorators": ("handler", "lifespan", "middleware", "scheduled"),
     "declare.jobfile": ("read_job_file",),
-    "model.errors": (
+    "errors": (
         "Conflict",
         "InvalidInput",
         "KeyspaceCronError",
@@ -26,9 +26,9 @@ _HOMES = {
     "model.job": ("Job",),
     "model.run": ("Run",),
     "model.views": ("Changes", "StoredJob"),
-    "model.webhook": ("Webhook",),
+    "targets.webhook.spec": ("Webhook",),
     "node.scheduler": ("Scheduler",),
-    "targets.context": ("Fail", "Retry", "RunContext", "current_run"),
+    "targets.base": ("Fail", "Retry", "RunContext", "current_run"),
 }
 
 if TYPE_CHECKING:
@@ -39,26 +39,26 @@ if TYPE_CHECKING:
     from keyspace_cron.declare.decorators import middleware as middleware
     from keyspace_cron.declare.decorators import scheduled as scheduled
     from keyspace_cron.declare.jobfile import read_job_file as read_job_file
-    from keyspace_cron.model.errors import Conflict as Conflict
-    from keyspace_cron.model.errors import InvalidInput as InvalidInput
-    from keyspace_cron.model.errors import KeyspaceCronError as KeyspaceCronError
-    from keyspace_cron.model.errors import Modified as Modified
-    from keyspace_cron.model.errors import NotFound as NotFound
-    from keyspace_cron.model.errors import StoreError as StoreError
-    from keyspace_cron.model.errors import StoreRefused as StoreRefused
-    from keyspace_cron.model.errors import StoreUnavailable as StoreUnavailable
+    from keyspace_cron.errors import Conflict as Conflict
+    from keyspace_cron.errors import InvalidInput as InvalidInput
+    from keyspace_cron.errors import KeyspaceCronError as KeyspaceCronError
+    from keyspace_cron.errors import Modified as Modified
+    from keyspace_cron.errors import NotFound as NotFound
+    from keyspace_cron.errors import StoreError as StoreError
+    from keyspace_cron.errors import StoreRefused as StoreRefused
+    from keyspace_cron.errors import StoreUnavailable as StoreUnavailable
     from keyspace_cron.model.group import Group as Group
     from keyspace_cron.model.host import Host as Host
     from keyspace_cron.model.job import Job as Job
     from keyspace_cron.model.run import Run as Run
     from keyspace_cron.model.views import Changes as Changes
     from keyspace_cron.model.views import StoredJob as StoredJob
-    from keyspace_cron.model.webhook import Webhook as Webhook
     from keyspace_cron.node.scheduler import Scheduler as Scheduler
-    from keyspace_cron.targets.context import Fail as Fail
-    from keyspace_cron.targets.context import Retry as Retry
-    from keyspace_cron.targets.context import RunContext as RunContext
-    from keyspace_cron.targets.context import current_run as current_run
+    from keyspace_cron.targets.base import Fail as Fail
+    from keyspace_cron.targets.base import Retry as Retry
+    from keyspace_cron.targets.base import RunContext as RunContext
+    from keyspace_cron.targets.base import current_run as current_run
+    from keyspace_cron.targets.webhook.spec import Webhook as Webhook
 
     __version__: str
 else:

@@ -8,12 +8,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from keyspace_cron.model.errors import Conflict
+from keyspace_cron.errors import Conflict
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.run import ACTIVE, Run
 from keyspace_cron.node.scheduler import Scheduler
 from keyspace_cron.store.private import PrivateRedis
-from keyspace_cron.targets.context import CURRENT, RunContext
+from keyspace_cron.targets.base import CURRENT, RunContext
 from keyspace_cron.timing.instants import parse_instant, to_ms
 
 _PATIENCE_WITH_RETRIES = timedelta(seconds=3)

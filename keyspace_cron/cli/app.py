@@ -12,8 +12,8 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from keyspace_cron.cli.terminal import complain, say
-from keyspace_cron.model.errors import InvalidInput, KeyspaceCronError
-from keyspace_cron.timing.text import nearest
+from keyspace_cron.errors import InvalidInput, KeyspaceCronError
+from keyspace_cron.text import nearest
 
 # name: (module, what it does)
 COMMANDS = {

@@ -10,7 +10,7 @@ import uvloop
 
 from keyspace_cron.cli.options import AllowEviction, Namespace, Redis, keyword, set_parameters
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.store.private import DEFAULT_FOLDER, PrivateRedis, find_private
 
 PRIVATE_NAMESPACE = "default"

@@ -9,9 +9,10 @@ from keyspace_cron.cli.options import Hold, JobId, Json, Until, command_set, opt
 from keyspace_cron.cli.reading import stored_job
 from keyspace_cron.cli.terminal import answer, note
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.documents import document
-from keyspace_cron.model.kinds import write_instant
-from keyspace_cron.timing.words import counted, when
+from keyspace_cron.model.fields import write_instant
+from keyspace_cron.present.documents import document
+from keyspace_cron.present.words import when
+from keyspace_cron.text import counted
 
 commands = command_set()
 

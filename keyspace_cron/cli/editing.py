@@ -22,11 +22,11 @@ from keyspace_cron.cli.reading import stored_job
 from keyspace_cron.cli.tables import print_table
 from keyspace_cron.cli.terminal import MANY_JOBS, answer, confirm, note, print_json
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.documents import document
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.job import Job
-from keyspace_cron.timing.text import nearest
-from keyspace_cron.timing.words import counted, some, when
+from keyspace_cron.present.documents import document
+from keyspace_cron.present.words import some, when
+from keyspace_cron.text import counted, nearest
 
 commands = command_set()
 

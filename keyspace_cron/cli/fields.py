@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 from keyspace_cron.cli.options import flag, keyword, option, set_parameters, split_commas
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.base import Model
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.model.webhook import Webhook
+from keyspace_cron.targets.webhook.spec import Webhook
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -95,20 +95,18 @@ def _decoded(name: str, text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         example = f"; write it like --{name} '{_JSON_EXAMPLES[name]}'" if name in _JSON_EXAMPLES else ""
-        raise InvalidInput([Problem(name, f"is not valid JSON ({error}){example}")]) from None
+        raise InvalidInput.at(name, f"is not valid JSON ({error}){example}") from None
 
 
 def _solar(text: str) -> dict[str, str]:
     parts = text.replace(",", " ").split()
     if len(parts) != 3:
-        raise InvalidInput(
-            [Problem("solar", "takes an event, a latitude and a longitude: sunrise,52.52,13.4")]
-        )
+        raise InvalidInput.at("solar", "takes an event, a latitude and a longitude: sunrise,52.52,13.4")
     return dict(zip(("event", "latitude", "longitude"), parts, strict=True))
 
 
 def _headers(lines: list[str]) -> dict[str, str]:
     headers = {name.strip(): value for name, colon, value in (line.partition(":") for line in lines) if colon}
     if len(headers) != len(lines):
-        raise InvalidInput([Problem("--header", "write each as 'Name: value', and each name once")])
+        raise InvalidInput.at("--header", "write each as 'Name: value', and each name once")
     return headers

@@ -13,11 +13,12 @@ from keyspace_cron.cli.options import Json, Yes, argument, command_set, flag, op
 from keyspace_cron.cli.terminal import MANY_JOBS, confirm, json_text, note, print_json, progress_bar, say
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.jobfile import read_job_file
-from keyspace_cron.model.documents import document
-from keyspace_cron.model.errors import InvalidInput
-from keyspace_cron.model.masking import masked
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.model.secrets import masked
 from keyspace_cron.model.views import Applied, Edit
-from keyspace_cron.timing.words import counted, some
+from keyspace_cron.present.documents import document
+from keyspace_cron.present.words import some
+from keyspace_cron.text import counted
 
 commands = command_set()
 

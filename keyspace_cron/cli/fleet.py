@@ -21,11 +21,11 @@ from keyspace_cron.cli.tables import print_facts, print_views
 from keyspace_cron.cli.terminal import MANY_JOBS, answer, confirm, json_text, print_json
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.documents import document
-from keyspace_cron.model.errors import StoreRefused
+from keyspace_cron.errors import StoreRefused
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
-from keyspace_cron.timing.words import counted
+from keyspace_cron.present.documents import document
+from keyspace_cron.text import counted
 
 T = TypeVar("T")
 

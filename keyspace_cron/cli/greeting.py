@@ -5,9 +5,10 @@ from contextlib import suppress
 from keyspace_cron.cli.connection import Place
 from keyspace_cron.cli.journal import Journal
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.errors import StoreError
+from keyspace_cron.errors import StoreError
 from keyspace_cron.node.scheduler import Scheduler
-from keyspace_cron.timing.words import counted, relative, some
+from keyspace_cron.present.words import relative, some
+from keyspace_cron.text import counted
 
 
 def connection(journal: Journal, client: Client, place: Place, link: str | None) -> None:

@@ -7,8 +7,9 @@ from keyspace_cron.cli.tables import print_facts, print_table
 from keyspace_cron.cli.terminal import COLOURS, paint, print_json, safe, say
 from keyspace_cron.client.client import Client
 from keyspace_cron.client.doctor import Finding, diagnose, work_findings
-from keyspace_cron.model.documents import document
-from keyspace_cron.timing.words import counted, length, relative
+from keyspace_cron.present.documents import document
+from keyspace_cron.present.words import length, relative
+from keyspace_cron.text import counted
 
 commands = command_set()
 

@@ -16,7 +16,7 @@ import orjson
 
 from keyspace_cron.cli.terminal import COLOURS, paint, safe
 from keyspace_cron.model.run import Run, Status
-from keyspace_cron.timing.words import length
+from keyspace_cron.present.words import length
 
 MAX_BACKLOG_BYTES = 32 * 1024 * 1024
 _STALLED_S = 2

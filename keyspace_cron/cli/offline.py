@@ -10,15 +10,15 @@ from keyspace_cron.cli.options import Json, argument, command_set, option
 from keyspace_cron.cli.tables import print_table
 from keyspace_cron.cli.terminal import print_json, say
 from keyspace_cron.declare.sources import load_sources
+from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS
-from keyspace_cron.model.bundle import Bundle
 from keyspace_cron.model.definition import check_with_group
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.model.definitions import Definitions
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.preview import preview_document, schedule_alone
+from keyspace_cron.present.documents import preview_document, schedule_alone
+from keyspace_cron.present.words import exact, relative
+from keyspace_cron.text import counted, nearest, safe_repr
 from keyspace_cron.timing.instants import parse_instant
-from keyspace_cron.timing.text import nearest, shown
-from keyspace_cron.timing.words import counted, exact, relative
 
 commands = command_set()
 
@@ -36,7 +36,7 @@ def next_fires(
     """Explain a cron expression in English, and list its next fires."""
     job, now = schedule_alone({"cron": expression, "timezone": timezone}), datetime.now(UTC)
     if not 1 <= count <= _MAX_FIRES:
-        raise InvalidInput(f"--count: {shown(count)} is not from 1 to {_MAX_FIRES}")
+        raise InvalidInput(f"--count: {safe_repr(count)} is not from 1 to {_MAX_FIRES}")
     try:
         start = now if after is None else parse_instant(after, job.timezone)
     except ValueError as error:
@@ -84,7 +84,7 @@ def _first_fire(job: Job, now: datetime) -> str:
     return "at once" if job.at else "-" if job.manual else "never"
 
 
-def _check_references(bundle: Bundle) -> None:
+def _check_references(bundle: Definitions) -> None:
     groups = {group.name: group.canonical for group in bundle.groups}
     hosts = {host.name for host in bundle.hosts}
     problems: list[Problem] = []
@@ -94,8 +94,8 @@ def _check_references(bundle: Bundle) -> None:
                 if name and name not in known:
                     guess = nearest(name, known)
                     stored = "define it, or if it is stored in Redis, check with `apply --dry-run`"
-                    fix = f"did you mean {shown(guess)}?" if guess else stored
-                    raise InvalidInput([Problem(kind, f"these files have no {kind} {shown(name)}; {fix}")])
+                    fix = f"did you mean {safe_repr(guess)}?" if guess else stored
+                    raise InvalidInput.at(kind, f"these files have no {kind} {safe_repr(name)}; {fix}")
             if job.group:
                 check_with_group(job.canonical, groups[job.group])
         except InvalidInput as error:

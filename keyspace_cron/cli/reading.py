@@ -22,11 +22,10 @@ from keyspace_cron.cli.terminal import json_text, print_json, say
 from keyspace_cron.client.base import missing, within
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.definition import effective
-from keyspace_cron.model.documents import document
-from keyspace_cron.model.masking import masked
+from keyspace_cron.model.secrets import masked
 from keyspace_cron.model.views import StoredJob
-from keyspace_cron.model.words import last_failure
-from keyspace_cron.timing.words import when
+from keyspace_cron.present.documents import document
+from keyspace_cron.present.words import last_failure, when
 
 commands = command_set()
 

@@ -5,12 +5,10 @@ from datetime import datetime
 from keyspace_cron.cli.tables import Row
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.run import Run
-from keyspace_cron.model.views import Node, Stats, StoredGroup, StoredHost, StoredJob
-from keyspace_cron.model.webhook import origin
-from keyspace_cron.model.words import waiting_for
-from keyspace_cron.timing.words import length, relative, some, when
+from keyspace_cron.model.views import Node, Pause, Stats, StoredGroup, StoredHost, StoredJob
+from keyspace_cron.present.words import length, relative, some, waiting_for, when
+from keyspace_cron.targets.webhook.spec import origin
 
 JOB = ("ID", "STATE", "NEXT", "LAST RUN", "TARGET", "SCHEDULE")
 RUN = ("RUN", "STATUS", "SCHEDULED", "LATE", "TOOK", "ATTEMPT", "NODE", "DETAIL")

@@ -30,9 +30,9 @@ from keyspace_cron.cli.options import (
 from keyspace_cron.cli.signals import STOP_SIGNALS, ignore_signals
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.django import setup_django
-from keyspace_cron.model.errors import InvalidInput, KeyspaceCronError
+from keyspace_cron.errors import InvalidInput, KeyspaceCronError
 from keyspace_cron.node.scheduler import Scheduler
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 
 commands = command_set()
 
@@ -54,7 +54,7 @@ class _Site:
     def parse(cls, address: str, token: str | None, read_token: str | None) -> "_Site":
         match = _ADDRESS.fullmatch(address.strip())
         if not match or int(match[3]) > 65535:
-            raise InvalidInput(f"--http: {shown(address)} will not do; write 8080 or 0.0.0.0:8080")
+            raise InvalidInput(f"--http: {safe_repr(address)} will not do; write 8080 or 0.0.0.0:8080")
         return cls(match[1] or match[2] or "127.0.0.1", int(match[3]), token, read_token)
 
     async def open(self, stack: AsyncExitStack, client: Client, node: Scheduler | None = None) -> str:
@@ -160,7 +160,7 @@ def serve(
 def _journal(log_format: str) -> Iterator[Journal]:
     log_format = log_format.strip().lower()
     if log_format not in ("text", "json"):
-        raise InvalidInput(f"--log-format: {shown(log_format)} is not one of text, json")
+        raise InvalidInput(f"--log-format: {safe_repr(log_format)} is not one of text, json")
     try:
         with open_journal(log_format == "json") as journal:
             yield journal

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Se
 from typing import TypeVar
 
 from keyspace_cron.cli.terminal import COLOURS, json_text, note, paint, safe, wants_colour
-from keyspace_cron.model.documents import document
+from keyspace_cron.present.documents import document
 
 T = TypeVar("T")
 Row = Sequence[str]

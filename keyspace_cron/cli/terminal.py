@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import orjson
 import typer
 
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
 
 MANY_JOBS = 10  # removing more than this needs consent
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}

@@ -2,11 +2,11 @@
 
 from typing import Self
 
-from keyspace_cron.model.errors import InvalidInput, NotFound, Problem
+from keyspace_cron.errors import InvalidInput, NotFound
 from keyspace_cron.store.server import check_eviction
 from keyspace_cron.store.store import Store
 from keyspace_cron.store.url import parse_redis_url
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 
 
 class Connected:
@@ -53,16 +53,16 @@ class Connected:
 def clean(name: object, place: str = "id") -> str:
     """A name to look something up by, spelt as it would have been stored."""
     if not isinstance(name, str):
-        raise InvalidInput([Problem(place, f"must be text, not {shown(name)}")])
+        raise InvalidInput.at(place, f"must be text, not {safe_repr(name)}")
     # Names are stored without the spaces around them, but ids are stored exactly.
     return (name if place in ("id", "cursor") else name.strip()).encode(errors="replace").decode()
 
 
 def missing(kind: str, name: str) -> NotFound:
-    return NotFound(f"there is no {kind} {shown(name)}")
+    return NotFound(f"there is no {kind} {safe_repr(name)}")
 
 
 def within(place: str, number: int, lowest: int, highest: int) -> int:
     if not lowest <= number <= highest:
-        raise InvalidInput([Problem(place, f"{shown(number)} is not from {lowest} to {highest}")])
+        raise InvalidInput.at(place, f"{safe_repr(number)} is not from {lowest} to {highest}")
     return number

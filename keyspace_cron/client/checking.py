@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from keyspace_cron.client.fleet import Fleet, fields_of
+from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.definition import Fields, check_with_group, schedule_of, spec_lines, without_delay
-from keyspace_cron.model.errors import InvalidInput, Problem
 from keyspace_cron.model.job import Job
 from keyspace_cron.store import reading
 from keyspace_cron.store.writing import Kind
-from keyspace_cron.timing.text import nearest, shown
+from keyspace_cron.text import nearest, safe_repr
 
 JobLike = Job | Mapping[str, Any]
 Rejected = dict[int, InvalidInput]  # by position
@@ -31,7 +31,7 @@ def raise_all(rejected: Rejected, place: Callable[[int], str] = "[{}]".format) -
 
 
 def invalid(place: str, message: str) -> InvalidInput:
-    return InvalidInput([Problem(place, message)])
+    return InvalidInput.at(place, message)
 
 
 def as_member(job: JobLike, group: str) -> Fields:
@@ -43,7 +43,9 @@ def as_member(job: JobLike, group: str) -> Fields:
     if parsed.delay is not None:
         raise invalid("delay", _MOVING_DELAY)
     if parsed.group not in (None, group):
-        raise invalid("group", f"is {shown(parsed.group)}, but {shown(group)} is being synced; leave it out")
+        raise invalid(
+            "group", f"is {safe_repr(parsed.group)}, but {safe_repr(group)} is being synced; leave it out"
+        )
     return parsed.canonical if parsed.group else {**parsed.canonical, "group": group}
 
 
@@ -56,7 +58,8 @@ class Checking(Fleet):
         return {
             newcomers[stored.id]: invalid(
                 "id",
-                f"{shown(stored.id)} is a job of group {shown(state.group)}; remove that, or use another id",
+                f"{safe_repr(stored.id)} is a job of group {safe_repr(state.group)}; "
+                "remove that, or use another id",
             )
             for stored, _, state in await reading.jobs_named(self.store, list(newcomers), 0)
             if state and state.group and state.group != jobs[newcomers[stored.id]]["group"]
@@ -80,7 +83,7 @@ class Checking(Fleet):
             try:
                 fields = self._stamped(read(job), now_ms)
                 if (first := positions.setdefault(fields["id"], position)) != position:
-                    raise invalid("id", f"{shown(fields['id'])} is also the id of item {first}; keep one")
+                    raise invalid("id", f"{safe_repr(fields['id'])} is also the id of item {first}; keep one")
                 checked[position] = fields
             except InvalidInput as error:
                 rejected[position] = error
@@ -133,5 +136,5 @@ class Checking(Fleet):
 
     async def _unknown(self, kind: Kind, name: str, *, suggest: bool = True) -> InvalidInput:
         guess = nearest(name, await reading.names_page(self.store, f"{kind}s", "", 1000)) if suggest else None
-        fix = f"did you mean {shown(guess)}?" if guess else f"store the {kind} first"
-        return invalid(kind, f"there is no {kind} {shown(name)}; {fix}")
+        fix = f"did you mean {safe_repr(guess)}?" if guess else f"store the {kind} first"
+        return invalid(kind, f"there is no {kind} {safe_repr(name)}; {fix}")

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from keyspace_cron.client.checking import raise_all
 from keyspace_cron.client.storing import Advance, Storing
 from keyspace_cron.declare import export
-from keyspace_cron.model.bundle import Bundle, Progress
 from keyspace_cron.model.definition import Fields
+from keyspace_cron.model.definitions import Definitions, Progress
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.views import Applied, Edit, Outcome, StoredJob
@@ -24,7 +24,12 @@ class Client(Storing):
     """
 
     async def apply(
-        self, bundle: Bundle, *, dry_run: bool = False, prune: bool = False, advance: Advance | None = None
+        self,
+        bundle: Definitions,
+        *,
+        dry_run: bool = False,
+        prune: bool = False,
+        advance: Advance | None = None,
     ) -> Applied:
         """Store a job file or an export, after checking all of it.
 
@@ -65,7 +70,7 @@ class Client(Storing):
             applied.jobs.removed += surplus if dry_run else await self._delete(surplus, f"group:{group.name}")
         return applied
 
-    async def check(self, bundle: Bundle) -> list[Fields]:
+    async def check(self, bundle: Definitions) -> list[Fields]:
         """Check a bundle's jobs against its groups and hosts and the stored ones. Writes nothing."""
         now_ms = await self.store.now_ms()
         jobs = {position: self._stamped(job.canonical, now_ms) for position, job in enumerate(bundle.jobs)}
@@ -74,7 +79,7 @@ class Client(Storing):
         raise_all(rejected, lambda position: f"jobs.{bundle.jobs[position].id}")
         return list(jobs.values())
 
-    async def declare(self, bundle: Bundle, manifest: str) -> None:
+    async def declare(self, bundle: Definitions, manifest: str) -> None:
         """Store what a node was started with, except what a newer node declares too. For nodes only."""
         models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
         for model in models:

@@ -5,15 +5,15 @@ from secrets import randbelow
 
 from keyspace_cron.client.base import clean, missing
 from keyspace_cron.client.queries import Queries
+from keyspace_cron.errors import Conflict, InvalidInput
 from keyspace_cron.model.definition import schedule_of
-from keyspace_cron.model.errors import Conflict, InvalidInput, Problem
-from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.run import Run
-from keyspace_cron.store import reading, records, rows, writing
+from keyspace_cron.model.views import Pause
+from keyspace_cron.store import reading, records, writing
 from keyspace_cron.store.plans import Plan, terms_of
+from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.durations import parse_duration
 from keyspace_cron.timing.instants import from_ms, parse_instant
-from keyspace_cron.timing.text import shown
 
 Until = datetime | timedelta | str | None
 
@@ -38,9 +38,9 @@ class Control(Queries):
         while verdict == "stale":
             plan = await self._plan(id, triggered=True)
             verdict = await writing.trigger(self.store, plan)
-        run = Run(plan.run_id, clean(id), "waiting", from_ms(plan.fire_ms), triggered=True)
+        run = Run(plan.run_id, clean(id), "waiting", from_ms(plan.fire_ms), cause="trigger")
         if verdict == "skip":
-            run.status, run.reason = "skipped", rows.REASONS[records.REASON_OVERLAP]
+            run.status, run.not_run = "skipped", "overlap"
         return run
 
     async def skip_next(self, id: str) -> datetime:
@@ -75,9 +75,9 @@ class Control(Queries):
             end = parse_instant(until, None) if is_instant else now + parse_duration(until)  # type: ignore[arg-type]
         except (ValueError, OverflowError) as error:
             fix = "give a time with its offset, such as 2030-01-31T18:00Z, or a duration, such as 2h"
-            raise InvalidInput([Problem("until", f"{shown(str(until))} will not do; {fix}")]) from error
+            raise InvalidInput.at("until", f"{safe_repr(str(until))} will not do; {fix}") from error
         if end <= now:
-            raise InvalidInput([Problem("until", f"{end.isoformat()} is past; give a time in the future")])
+            raise InvalidInput.at("until", f"{end.isoformat()} is past; give a time in the future")
         return Pause(end, hold)
 
     async def _plan(self, id: str, *, triggered: bool) -> Plan:
@@ -88,9 +88,9 @@ class Control(Queries):
         stored, spec, state = found[0]
         if state is None or stored.state in ("broken", "retired"):
             cause = stored.problem or "no live node declares it"
-            raise Conflict(f"job {shown(id)} is {stored.state}: {cause}")
+            raise Conflict(f"job {safe_repr(id)} is {stored.state}: {cause}")
         if not triggered and stored.next_fire is None:
-            raise Conflict(f"job {shown(id)} has no next fire to skip")
+            raise Conflict(f"job {safe_repr(id)} has no next fire to skip")
 
         line, settings, arguments = spec.split(b"\n")
         schedule = schedule_of(line)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from keyspace_cron.client.client import Client
+from keyspace_cron.errors import StoreError, StoreRefused
 from keyspace_cron.model.definition import HANDLER_TARGET, effective
-from keyspace_cron.model.errors import StoreError, StoreRefused
 from keyspace_cron.model.views import Stats, StoredJob
 from keyspace_cron.store import channels, checks, server, totals
 

@@ -9,17 +9,16 @@ import orjson
 from keyspace_cron.client.base import clean, missing, within
 from keyspace_cron.client.control import Control, Until
 from keyspace_cron.client.queries import MAX_PAGE
+from keyspace_cron.errors import Conflict, InvalidInput, Modified, StoreRefused
 from keyspace_cron.model.definition import check_with_group, encode
-from keyspace_cron.model.errors import Conflict, InvalidInput, Modified, StoreRefused
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
-from keyspace_cron.model.pause import Pause
-from keyspace_cron.model.views import Outcome, Page, StoredGroup, StoredHost
+from keyspace_cron.model.views import Outcome, Page, Pause, StoredGroup, StoredHost
 from keyspace_cron.store import reading, writing
 from keyspace_cron.store.reading import Definition
 from keyspace_cron.store.writing import Configuration, Kind, Mode
+from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.rates import parse_rate
-from keyspace_cron.timing.text import shown
 
 log = logging.getLogger("keyspace_cron")
 
@@ -29,7 +28,7 @@ OUTCOMES: dict[str, Outcome] = {"c": "created", "e": "changed", "u": "unchanged"
 
 def refusal(kind: str, name: str, letter: str) -> Conflict:
     """The error for a verdict that the scripts share."""
-    what = f"{kind} {shown(name)}"
+    what = f"{kind} {safe_repr(name)}"
     if letter == "M":
         return Modified(f"{what} has changed since it was read; read it again")
     return Conflict(
@@ -57,7 +56,7 @@ def fields_of(kind: Kind, name: str, found: Definition) -> dict[str, Any]:
     try:
         return dict(orjson.loads(found.text))
     except (ValueError, TypeError):
-        raise StoreRefused(f"{kind} {shown(name)} cannot be read; store it again to repair it") from None
+        raise StoreRefused(f"{kind} {safe_repr(name)} cannot be read; store it again to repair it") from None
 
 
 class Fleet(Control):
@@ -151,7 +150,7 @@ class Fleet(Control):
                 if stored.definition and stored.id not in replaced:
                     check_with_group(stored.job.canonical, group.canonical)
             except InvalidInput as error:
-                raise Conflict(f"that edit would break job {shown(stored.id)}: {error}") from None
+                raise Conflict(f"that edit would break job {safe_repr(stored.id)}: {error}") from None
 
     async def _switch(self, kind: Kind, name: str, pause: Pause | None) -> None:
         if not await writing.set_pause(self.store, kind, clean(name, "name"), pause):

@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import get_args
 
 from keyspace_cron.client.base import Connected, clean, within
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.run import Run
 from keyspace_cron.model.views import JobState, Minute, Node, Page, Stats, StoredJob
 from keyspace_cron.store import reading, totals
+from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.instants import from_ms
-from keyspace_cron.timing.text import shown
 
 STATE_FILTERS = (*get_args(JobState), "failing")
 MAX_PAGE = 1000
@@ -55,7 +55,7 @@ class Queries(Connected):
             clean(host or "", "host"),
         )
         if state and state not in STATE_FILTERS:
-            raise InvalidInput([Problem("state", f"{shown(state)} is not one of {', '.join(STATE_FILTERS)}")])
+            raise InvalidInput.at("state", f"{safe_repr(state)} is not one of {', '.join(STATE_FILTERS)}")
         listing = "failing" if state == "failing" else "index"
         listing += f":host:{host}" if host else f":group:{group}" if group else ""
         state = "" if state == "failing" else state

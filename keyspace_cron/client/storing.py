@@ -7,21 +7,21 @@ from typing import Any
 from keyspace_cron.client.base import clean, missing
 from keyspace_cron.client.checking import Checking, JobLike, as_member, invalid, raise_all
 from keyspace_cron.client.fleet import OUTCOMES, refusal
-from keyspace_cron.model.bundle import Progress
+from keyspace_cron.errors import InvalidInput, Modified
 from keyspace_cron.model.definition import Fields
-from keyspace_cron.model.errors import InvalidInput, Modified
+from keyspace_cron.model.definitions import Progress
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.views import Changes, Outcome, Source
 from keyspace_cron.store import reading, writing
 from keyspace_cron.store.writing import Batch, Mode
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 
 Advance = Callable[[int], object]  # told how many more jobs are done
 
 
 def _listed(place: str, names: Iterable[str]) -> Iterable[str]:
     if isinstance(names, str):
-        raise invalid(place, f"must be a list; write [{shown(names)}]")
+        raise invalid(place, f"must be a list; write [{safe_repr(names)}]")
     return names
 
 
@@ -66,7 +66,7 @@ class Storing(Checking):
             raise await self._unknown("group", group)
         if not jobs and not allow_empty:
             raise InvalidInput(
-                f"an empty list would remove every job of {shown(group)}; pass allow_empty=True"
+                f"an empty list would remove every job of {safe_repr(group)}; pass allow_empty=True"
             )
 
         checked, rejected = await self._check(jobs, lambda job: as_member(job, group), thorough=skip_invalid)
@@ -174,5 +174,7 @@ def _outcomes(batch: Batch, letters: str) -> list[Outcome]:
         return [OUTCOMES[letter] for letter in letters]
     id, letter = next(pair for pair in zip(batch.ids, letters, strict=True) if pair[1].isupper())
     if letter in "GH":
-        raise invalid("group" if letter == "G" else "host", f"was removed while {shown(id)} was being stored")
+        raise invalid(
+            "group" if letter == "G" else "host", f"was removed while {safe_repr(id)} was being stored"
+        )
     raise refusal("job", id, letter)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from types import MethodType
 from typing import Any, Literal, TypeVar, overload
 
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.model.fields import read_flag, read_name, whole_number
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.kinds import read_flag, read_name, whole_number
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 AsyncFunction = TypeVar("AsyncFunction", bound=Callable[..., Awaitable[Any]])
@@ -51,7 +51,7 @@ def check_handler(function: object) -> None:
 
 
 def _refused(function: object, message: str) -> InvalidInput:
-    return InvalidInput([Problem(label(function), message)])
+    return InvalidInput.at(label(function), message)
 
 
 def _mark(function: Function, role: Role, **changes: Any) -> Function:
@@ -76,7 +76,7 @@ def _handler_options(**given: object) -> dict[str, Any]:
             try:
                 options[option] = _HANDLER_OPTIONS[option](value)
             except ValueError as error:
-                raise InvalidInput([Problem(option, str(error))]) from None
+                raise InvalidInput.at(option, str(error)) from None
     return options
 
 

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 
 from keyspace_cron.declare.importing import import_named, reported
 from keyspace_cron.declare.sources import Handler
-from keyspace_cron.model.errors import InvalidInput
-from keyspace_cron.targets import orm
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.targets.function import django as orm
 
 
 def setup_django(settings: str) -> None:

@@ -5,17 +5,17 @@ from typing import Any
 
 import orjson
 
+from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS, Model, option, unknown_field
-from keyspace_cron.model.bundle import Bundle, Progress
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.model.definitions import Definitions, Progress
+from keyspace_cron.model.fields import FLAG, INSTANT, choice, nested, whole_number, write_instant
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.kinds import FLAG, INSTANT, choice, nested, whole_number, write_instant
-from keyspace_cron.model.masking import masked
-from keyspace_cron.model.pause import Pause
-from keyspace_cron.model.urls import MASK
-from keyspace_cron.timing.text import shown
+from keyspace_cron.model.secrets import masked
+from keyspace_cron.model.views import Pause
+from keyspace_cron.targets.webhook.urls import MASK
+from keyspace_cron.text import safe_repr
 
 FORMAT_VERSION = 1
 _HEADER = "keyspace_cron_export"
@@ -65,14 +65,14 @@ class _ProgressFields(Model):
     unfinished: datetime | None = option(INSTANT, "A one-off's fire whose run had not ended.")
 
 
-def read_export(text: str) -> Bundle:
+def read_export(text: str) -> Definitions:
     """Read and check a whole export. Raises InvalidInput."""
     # Not splitlines(): it also splits at characters that JSON strings may hold.
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     redacted = _read_header(lines[0][1])
     records = lines[1:-1]
     _check_end(lines[-1][1], len(records))
-    bundle = Bundle(is_export=True)
+    bundle = Definitions(is_export=True)
     names: set[tuple[str, str]] = set()
     problems: list[Problem] = []
     for number, line in records:
@@ -109,7 +109,7 @@ def _read_header(line: str) -> bool:
         )
     if header[_HEADER] != FORMAT_VERSION:
         raise InvalidInput(
-            f"has export format {shown(header[_HEADER])}, and this version reads {FORMAT_VERSION}; "
+            f"has export format {safe_repr(header[_HEADER])}, and this version reads {FORMAT_VERSION}; "
             "upgrade keyspace-cron"
         )
     return header.get("redacted") is True
@@ -121,12 +121,12 @@ def _check_end(line: str, count: int) -> None:
         raise InvalidInput("is cut off: its end line is missing; export it again")
     if last["end"] != count:
         raise InvalidInput(
-            f"has {count} records, and its end line says {shown(last['end'])}; "
+            f"has {count} records, and its end line says {safe_repr(last['end'])}; "
             "export it again, or correct the count if you edited it"
         )
 
 
-def _add_record(bundle: Bundle, record: dict[str, Any], names: set[tuple[str, str]]) -> None:
+def _add_record(bundle: Definitions, record: dict[str, Any], names: set[tuple[str, str]]) -> None:
     kind = next((kind for kind in _RECORDS if kind in record), None)
     if kind is None:
         raise InvalidInput("is not a JSON object with a group, a host or a job")
@@ -150,7 +150,7 @@ def _add_record(bundle: Bundle, record: dict[str, Any], names: set[tuple[str, st
         bundle.hosts.append(_part(Host, record, "host"))
         name = bundle.hosts[-1].name
     if (kind, name) in names:
-        raise InvalidInput(f"the {kind} {shown(name)} is on an earlier line too; remove one")
+        raise InvalidInput(f"the {kind} {safe_repr(name)} is on an earlier line too; remove one")
     names.add((kind, name))
 
 

@@ -19,8 +19,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.targets.modules import import_as
+from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.targets.function.child import import_as
 
 _PRIVATE_PREFIX = "_keyspace_cron_source_"
 
@@ -34,7 +34,7 @@ def import_named(name: str) -> ModuleType:
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
-    raise InvalidInput([Problem(name, "there is no such file, folder or module")])
+    raise InvalidInput.at(name, "there is no such file, folder or module")
 
 
 def import_file(path: Path) -> ModuleType:
@@ -133,13 +133,13 @@ def reported(source: str) -> Iterator[None]:
         raise
     except SyntaxError as error:
         place = f"{error.filename or source}, line {error.lineno or 1}"
-        raise InvalidInput([Problem(place, f"SyntaxError: {error.msg}")]) from error
+        raise InvalidInput.at(place, f"SyntaxError: {error.msg}") from error
     except InvalidInput as error:
         place = _failing_line(error) or source
         raise InvalidInput(Problem(place, str(problem)) for problem in error.problems) from error
     except (Exception, SystemExit) as error:
         place = _failing_line(error) or source
-        raise InvalidInput([Problem(place, f"{type(error).__name__}: {error}")]) from error
+        raise InvalidInput.at(place, f"{type(error).__name__}: {error}") from error
 
 
 def _failing_line(error: BaseException) -> str | None:

@@ -3,20 +3,21 @@
 import gc
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 import tomli
 
 from keyspace_cron.declare.decorators import NO_DELAY
 from keyspace_cron.declare.export import read_export
+from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.arguments import MAX_DEPTH
 from keyspace_cron.model.base import MAX_PROBLEMS, Model, unknown_field
-from keyspace_cron.model.bundle import Bundle
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.model.definitions import Definitions
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.timing.text import nearest, shown
+from keyspace_cron.text import nearest, safe_repr
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 
@@ -29,7 +30,7 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]{1,60}")
 
 
-def read_job_file(path: str | os.PathLike[str], *, may_be_foreign: bool = False) -> Bundle:
+def read_job_file(path: str | os.PathLike[str], *, may_be_foreign: bool = False) -> Definitions:
     """Read and check a whole file. Raises InvalidInput, with the file's name in each problem's place.
 
     With `may_be_foreign`, TOML that has no trace of our sections is some other tool's, and gives nothing.
@@ -43,11 +44,13 @@ def read_job_file(path: str | os.PathLike[str], *, may_be_foreign: bool = False)
             return read_export(text)
         document = _parse_toml(text)
         if may_be_foreign and not any(map(_resembles_section, document)):
-            return Bundle()
+            return Definitions()
         return _read_document(document, has_variables="${" in text)
     except InvalidInput as error:
         name = os.fspath(path)
-        problems = [Problem(f"{name}: {place}" if place else name, why) for place, why in error.problems]
+        problems = [
+            replace(one, place=f"{name}: {one.place}" if one.place else name) for one in error.problems
+        ]
         if len(problems) >= MAX_PROBLEMS:
             problems[MAX_PROBLEMS:] = [Problem(name, f"stopped after {MAX_PROBLEMS} problems")]
         raise InvalidInput(problems) from None
@@ -69,7 +72,7 @@ def _read_text(path: str | os.PathLike[str]) -> str:
         raise InvalidInput(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InvalidInput([Problem(f"line {line}", "is not UTF-8; save the file as UTF-8")]) from None
+        raise InvalidInput.at(f"line {line}", "is not UTF-8; save the file as UTF-8") from None
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
@@ -91,7 +94,7 @@ def _resembles_section(key: str) -> bool:
     return f"{key.strip().lower().removesuffix('s')}s" in _SECTIONS or nearest(key, ["jobs"]) is not None
 
 
-def _read_document(document: dict[str, Any], *, has_variables: bool) -> Bundle:
+def _read_document(document: dict[str, Any], *, has_variables: bool) -> Definitions:
     models: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
     problems: list[Problem] = []
     for section, tables in document.items():
@@ -104,7 +107,9 @@ def _read_document(document: dict[str, Any], *, has_variables: bool) -> Bundle:
                 try:
                     _add_table(models[section], section, key, table, has_variables)
                 except InvalidInput as error:
-                    problems += error.within(f"{section}.{key if _BARE_KEY.fullmatch(key) else shown(key)}")
+                    problems += error.within(
+                        f"{section}.{key if _BARE_KEY.fullmatch(key) else safe_repr(key)}"
+                    )
                     if len(problems) >= MAX_PROBLEMS:
                         break
         if len(problems) >= MAX_PROBLEMS:
@@ -112,7 +117,7 @@ def _read_document(document: dict[str, Any], *, has_variables: bool) -> Bundle:
     if problems:
         raise InvalidInput(problems)
     groups, hosts, jobs = (list(models[section].values()) for section in _SECTIONS)
-    return Bundle(groups, hosts, jobs)
+    return Definitions(groups, hosts, jobs)
 
 
 def _add_table(models: dict[str, Any], section: str, key: str, table: object, has_variables: bool) -> None:
@@ -122,11 +127,11 @@ def _add_table(models: dict[str, Any], section: str, key: str, table: object, ha
     if table and all(type(value) is dict and name not in model._kinds for name, value in table.items()):
         raise InvalidInput(f'holds only tables; if the name has a dot, quote it: [{section}."a.b"]')
     if table.setdefault(name_field, key) != key:
-        raise InvalidInput([Problem(name_field, "differs from the table's name, which sets it; remove it")])
+        raise InvalidInput.at(name_field, "differs from the table's name, which sets it; remove it")
     problems: list[Problem] = []
     if has_variables:
         table = _filled(table, "", 0, problems)
-    unfilled = {re.split(r"[.\[]", place)[0] for place, _ in problems}
+    unfilled = {re.split(r"[.\[]", problem.place)[0] for problem in problems}
     if model is Job and "delay" in table:
         problems.append(Problem("delay", NO_DELAY))
     try:

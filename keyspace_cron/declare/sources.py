@@ -21,13 +21,13 @@ from typing import Any, Literal
 from keyspace_cron.declare.decorators import NO_DELAY, Mark, check_handler, is_async, label, mark_of
 from keyspace_cron.declare.importing import import_file, import_named
 from keyspace_cron.declare.jobfile import read_job_file
+from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS
-from keyspace_cron.model.bundle import Bundle
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.model.definitions import Definitions
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 
 _DEFAULT_CONCURRENCY = {"async": 100, "thread": 10, "process": os.cpu_count() or 1}
 _TOOL_SCRIPTS = ("setup.py", "conftest.py", "noxfile.py")
@@ -46,7 +46,7 @@ class Declarations:
     handlers: dict[str, Handler] = field(default_factory=dict)
     middleware: list[Callable[..., Any]] = field(default_factory=list)  # in the order found
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None
-    bundle: Bundle = field(default_factory=Bundle)
+    bundle: Definitions = field(default_factory=Definitions)
 
 
 def load_sources(sources: Iterable[object]) -> Declarations:
@@ -86,7 +86,9 @@ class _Loader:
         elif callable(source) and not inspect.isclass(source):
             self._add_function(source)
         else:
-            raise InvalidInput(f"a source is a function, job, module, file or folder, not {shown(source)}")
+            raise InvalidInput(
+                f"a source is a function, job, module, file or folder, not {safe_repr(source)}"
+            )
 
     def _is_new(self, identity: object) -> bool:
         is_new = identity not in self._seen
@@ -110,7 +112,7 @@ class _Loader:
         elif path.suffix not in (".py", ".toml") and all(map(str.isidentifier, name.split("."))):
             self._add_module(import_named(name))
         else:
-            raise InvalidInput([Problem(name, "there is no such file or folder")])
+            raise InvalidInput.at(name, "there is no such file or folder")
 
     def _add_file(self, path: Path, *, in_folder: bool) -> None:
         if not self._is_new(os.path.realpath(path)):
@@ -136,9 +138,9 @@ class _Loader:
             self._claim(f'the host "{model.name}"', place)
             bundle.hosts.append(model)
         elif "id" not in model.model_fields_set:
-            raise InvalidInput([Problem(place, "needs an id, so that every node declares the same job")])
+            raise InvalidInput.at(place, "needs an id, so that every node declares the same job")
         elif model.delay is not None:
-            raise InvalidInput([Problem(f"{model.id}.delay", NO_DELAY)])
+            raise InvalidInput.at(f"{model.id}.delay", NO_DELAY)
         else:
             self._claim(f'the job "{model.id}"', place)
             bundle.jobs.append(model)
@@ -189,14 +191,14 @@ def _handler(function: Callable[..., Any], mark: Mark, place: str) -> Handler:
     check_handler(function)
     name = mark.name or getattr(function, "__name__", "")
     if not name.isidentifier() and not mark.name:
-        raise InvalidInput([Problem(place, 'has no name of its own; give it one with handler("name")(...)')])
+        raise InvalidInput.at(place, 'has no name of its own; give it one with handler("name")(...)')
     kind: Literal["async", "thread", "process"] = "async" if is_async(function) else "thread"
     if mark.process:
         try:
             pickle.dumps(function)
         except (pickle.PicklingError, AttributeError, TypeError):
             message = "a child process cannot find it; define it at the top level of a module"
-            raise InvalidInput([Problem(place, message)]) from None
+            raise InvalidInput.at(place, message) from None
         kind = "process"
     elif kind == "thread" and is_async(inspect.unwrap(function)):
         kind, function = "async", _awaiting(function)
@@ -229,6 +231,6 @@ def _as_async_context(factory: Callable[[], Any]) -> Callable[[], AbstractAsyncC
                 yield stack.enter_context(manager)
             else:
                 message = "a lifespan must yield its state, or return a context manager"
-                raise InvalidInput([Problem(_place_of(factory), message)])
+                raise InvalidInput.at(_place_of(factory), message)
 
     return entered

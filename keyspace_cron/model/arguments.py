@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 
 MAX_DEPTH = 32
 _MIN_INT, _MAX_INT = -(2**63), 2**64 - 1
@@ -26,7 +26,7 @@ def json_copy(value: object) -> Any:
         return _copy(value, 1, [MAX_BYTES])
     except _Refused as refused:
         place = "".join(reversed(refused.path)).removeprefix(".")
-        raise InvalidInput([Problem(place, refused.message)]) from None
+        raise InvalidInput.at(place, refused.message) from None
 
 
 def plain_text(value: str) -> str:
@@ -60,7 +60,7 @@ def _copy(value: Any, depth: int, room: list[int]) -> Any:
             raise _Refused(f"JSON has no {value}; pass null or text")
         return float(value)
     if not isinstance(value, (dict, list, tuple, Mapping)):
-        raise _Refused(f"{shown(value)} is not JSON; pass text, a number, a list or a dict")
+        raise _Refused(f"{safe_repr(value)} is not JSON; pass text, a number, a list or a dict")
     if depth > MAX_DEPTH:
         raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels, or contains itself")
     room[0] -= len(value)
@@ -78,10 +78,10 @@ def _copy(value: Any, depth: int, room: list[int]) -> Any:
     members = {}
     for key, item in value.items():
         if not isinstance(key, str):
-            raise _Refused(f"JSON keys are text, and {shown(key)} is not")
+            raise _Refused(f"JSON keys are text, and {safe_repr(key)} is not")
         try:
             members[_copy(key, depth, room)] = _copy(item, depth + 1, room)
         except _Refused as refused:
-            refused.path.append(f".{key}" if key.isidentifier() and len(key) <= 60 else f"[{shown(key)}]")
+            refused.path.append(f".{key}" if key.isidentifier() and len(key) <= 60 else f"[{safe_repr(key)}]")
             raise
     return members

@@ -16,8 +16,8 @@ import orjson
 from pydantic import BaseModel, ConfigDict, Field, model_serializer
 from pydantic_core import core_schema
 
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.timing.text import nearest, shown
+from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.text import nearest, safe_repr
 
 MAX_BYTES = 256 * 1024
 MAX_PROBLEMS = 50
@@ -57,9 +57,9 @@ def option(kind: Kind, description: str, default: object = None) -> Any:
 def unknown_field(name: object, known: Iterable[str]) -> Problem:
     guess = nearest(name, known)
     fix = f'did you mean "{guess}"?' if guess else f"the fields are {', '.join(known)}"
-    if isinstance(name, str) and shown(name) == f"'{name}'":
+    if isinstance(name, str) and safe_repr(name) == f"'{name}'":
         return Problem(name, f"unknown field; {fix}")
-    return Problem("", f"{shown(name)} is not a field; {fix}")
+    return Problem("", f"{safe_repr(name)} is not a field; {fix}")
 
 
 def _describe_input(schema: dict[str, Any]) -> None:
@@ -99,7 +99,7 @@ class Model(BaseModel):
             if isinstance(data, cls):
                 return data
             if not isinstance(data, Mapping):
-                found = "text" if isinstance(data, str) else shown(data)
+                found = "text" if isinstance(data, str) else safe_repr(data)
                 raise InvalidInput(f"a {cls.__name__.lower()} is an object with named fields, not {found}")
         model = object.__new__(cls)
         model._read(data)

@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar, TypeVarTuple
 
 import orjson
 
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.inheritable import Inheritable
-from keyspace_cron.model.kinds import write_instant
-from keyspace_cron.model.webhook import origin
+from keyspace_cron.targets.webhook.spec import origin
 from keyspace_cron.timing.durations import duration_ms
 from keyspace_cron.timing.instants import LAST_MS, from_ms
 from keyspace_cron.timing.schedule import Schedule
@@ -136,10 +136,10 @@ def check_with_group(job: Fields, group: Fields) -> None:
     if not any(name in fields for name in ("handler", "webhook") for fields in (job, given)):
         raise InvalidInput(f'the job has no handler or webhook, and group "{job.get("group")}" gives it none')
     if "webhook" in given and "args" in job:
-        raise InvalidInput([Problem("args", "the group's webhook would never send them; use kwargs")])
+        raise InvalidInput.at("args", "the group's webhook would never send them; use kwargs")
     for name in ("webhook", "notify"):
         if name in given and "host" not in job and "{host}" in given[name]["url"]:
-            raise InvalidInput([Problem("host", f"is required, because the group's {name} URL has {{host}}")])
+            raise InvalidInput.at("host", f"is required, because the group's {name} URL has {{host}}")
 
 
 class Settings:

@@ -3,10 +3,10 @@
 from collections.abc import Set
 from typing import Any
 
+from keyspace_cron.errors import Problem
 from keyspace_cron.model.base import Kind, option
-from keyspace_cron.model.errors import Problem
+from keyspace_cron.model.fields import NAME, TEXT, text, whole_number
 from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
-from keyspace_cron.model.kinds import NAME, TEXT, text, whole_number
 from keyspace_cron.timing.rates import parse_rate
 
 

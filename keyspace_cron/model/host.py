@@ -3,10 +3,10 @@
 from collections.abc import Set
 from typing import Any
 
+from keyspace_cron.errors import Problem
 from keyspace_cron.model.base import Kind, Model, option
-from keyspace_cron.model.errors import Problem
-from keyspace_cron.model.kinds import FLAG, NAME, TEXT, Loose, text
-from keyspace_cron.model.urls import is_address
+from keyspace_cron.model.fields import FLAG, NAME, TEXT, Loose, text
+from keyspace_cron.targets.webhook.urls import is_address
 
 _EXAMPLES = "db1.internal, 10.0.0.7:9000 or [fd00::7]:9000"
 

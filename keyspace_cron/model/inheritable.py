@@ -3,9 +3,9 @@
 from collections.abc import Set
 from typing import Any, Literal, Self
 
+from keyspace_cron.errors import Problem
 from keyspace_cron.model.base import Model, option
-from keyspace_cron.model.errors import Problem
-from keyspace_cron.model.kinds import (
+from keyspace_cron.model.fields import (
     ARGS,
     FLAG,
     KWARGS,
@@ -18,7 +18,7 @@ from keyspace_cron.model.kinds import (
     duration,
     whole_number,
 )
-from keyspace_cron.model.webhook import WEBHOOK, WebhookField
+from keyspace_cron.targets.webhook.spec import WEBHOOK, WebhookField
 
 
 class Inheritable(Model):

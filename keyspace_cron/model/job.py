@@ -6,11 +6,10 @@ from secrets import token_hex
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
+from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, Kind, Model, option
 from keyspace_cron.model.definition import schedule_of, spec_lines, without_delay
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
-from keyspace_cron.model.kinds import (
+from keyspace_cron.model.fields import (
     FLAG,
     ID,
     INSTANT,
@@ -27,12 +26,13 @@ from keyspace_cron.model.kinds import (
     text,
     whole_number,
 )
+from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
+from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.cron import parse_cron
 from keyspace_cron.timing.describe import describe
 from keyspace_cron.timing.durations import DAY_MS
 from keyspace_cron.timing.instants import LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
 from keyspace_cron.timing.schedule import Schedule
-from keyspace_cron.timing.text import shown
 
 SCHEDULES = ("cron", "every", "at", "delay", "solar", "manual")
 _SCHEDULES = frozenset(SCHEDULES)
@@ -55,7 +55,7 @@ def _read_exclude(value: object) -> list[str] | None:
     spans = set()
     for item in items:
         if not isinstance(item, str | date):
-            raise ValueError(f"{shown(item)} is not a date; write 2030-12-24 or 2030-12-24..2030-12-26")
+            raise ValueError(f"{safe_repr(item)} is not a date; write 2030-12-24 or 2030-12-24..2030-12-26")
         spans.add(parse_dates(item))
     return [str(first) if first == last else f"{first}..{last}" for first, last in sorted(spans)] or None
 
@@ -129,7 +129,7 @@ class Job(Inheritable):
         if after is None:
             after = datetime.now(UTC)
         elif after.utcoffset() is None:
-            raise InvalidInput([Problem("after", f"{after} has no time zone; pass an aware datetime")])
+            raise InvalidInput.at("after", f"{after} has no time zone; pass an aware datetime")
         after_ms = to_ms(after)
         schedule = schedule_of(spec_lines(without_delay(self.canonical, after_ms))[0])
         shift_ms = schedule.shift_ms(self.id)

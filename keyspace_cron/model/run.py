@@ -18,6 +18,48 @@ Status = Literal[
 ]
 ACTIVE: frozenset[Status] = frozenset({"waiting", "running", "overdue"})
 FAILURES: frozenset[Status] = frozenset({"failed", "timed_out", "lost"})
+Cause = Literal["schedule", "trigger", "notice"]
+NotRun = Literal["late", "overlap", "paused", "request", "superseded"]
+
+_NOT_RUN_WORDS: dict[NotRun, str] = {
+    "late": "no node could run it within its grace",
+    "overlap": "overlap: an earlier run was still active",
+    "paused": "paused",
+    "request": "skipped on request",
+    "superseded": "overlap: a later fire was due as well",
+}
+_WAIT_WORDS = {
+    "node": "for a node with room for {}",
+    "retry": "to retry",
+    "earlier_run": "for an earlier run to end",
+    "group_limits": 'for the limits of group "{}"',
+    "job_pause": 'job "{}" is paused',
+    "group_pause": 'group "{}" is paused',
+    "host_pause": 'host "{}" is paused',
+    "later_release": "for a node whose release knows {}",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """What a waiting run waits for."""
+
+    kind: Literal[
+        "node",
+        "retry",
+        "earlier_run",
+        "group_limits",
+        "job_pause",
+        "group_pause",
+        "host_pause",
+        "later_release",
+    ]
+    subject: str = (
+        ""  # the target of a "node" or "retry", the name of what is paused or limited, or a feature
+    )
+
+    def __str__(self) -> str:
+        return _WAIT_WORDS[self.kind].format(self.subject)
 
 
 @dataclass(slots=True)
@@ -33,13 +75,30 @@ class Run:
     attempt: int = 0  # how many attempts have started
     node: str | None = None  # where the latest attempt ran
     error: str | None = None  # why the latest attempt failed
-    reason: str | None = None  # why it is waiting, or why it did not run
     count: int = 1  # the fires in a streak
     last_scheduled_at: datetime | None = None  # of a streak: its last fire
     retry_at: datetime | None = None
-    triggered: bool = False
+    cause: Cause = "schedule"  # a "notice" is a delivery to the job's `notify`
+    waiting_for: Wait | None = None
+    not_run: NotRun | None = None  # why a skipped or missed fire did not run
+    cancelling: bool = False  # whether its node has yet to stop it
 
     @property
     def duration(self) -> timedelta | None:
         """How long the latest attempt took."""
         return self.finished_at - self.started_at if self.finished_at and self.started_at else None
+
+    @property
+    def triggered(self) -> bool:
+        return self.cause == "trigger"
+
+    @property
+    def reason(self) -> str | None:
+        """In words: why it is waiting, or why it did not run."""
+        if self.not_run:
+            return _NOT_RUN_WORDS[self.not_run]
+        if self.cause == "notice":
+            return "a delivery to notify"
+        if self.cancelling:
+            return "being cancelled"
+        return str(self.waiting_for) if self.waiting_for else None

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Generic, Literal, TypeVar
 
-from keyspace_cron.model.errors import Problem, StoreRefused
+from keyspace_cron.errors import Problem, StoreRefused
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.run import Run
 
 T = TypeVar("T")
@@ -18,6 +17,12 @@ JobState = Literal[
 ]
 Source = Literal["client", "file", "declared"]
 Outcome = Literal["created", "changed", "unchanged"]
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    until: datetime | None = None  # None: until someone resumes it
+    hold: bool = False  # whether a job that was due meanwhile runs once on resume
 
 
 @dataclass(slots=True)

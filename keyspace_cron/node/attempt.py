@@ -8,8 +8,7 @@ from keyspace_cron.model.definition import Settings, settings_of
 from keyspace_cron.store import records
 from keyspace_cron.store.records import CANCELLED, FAILED, LOST, NEVER, RESULT, RUN_NOTICE, TIMED_OUT
 from keyspace_cron.store.session import Given
-from keyspace_cron.targets.context import Fail, Retry
-from keyspace_cron.targets.failures import cut, describe_failure
+from keyspace_cron.targets.base import Fail, Retry, cut, describe_failure
 from keyspace_cron.timing.backoff import backoff_ms
 from keyspace_cron.timing.durations import format_duration
 

@@ -11,10 +11,10 @@ from keyspace_cron.declare.sources import Handler
 from keyspace_cron.model.definition import Fields
 from keyspace_cron.node.attempt import Attempt
 from keyspace_cron.store.records import RUN_NOTICE, RUN_SAYS_FAILING
-from keyspace_cron.targets.addresses import AddressRules
-from keyspace_cron.targets.context import CURRENT, Fail, RunContext
-from keyspace_cron.targets.processes import Processes
-from keyspace_cron.targets.threads import Threads
+from keyspace_cron.targets.base import CURRENT, Fail, RunContext
+from keyspace_cron.targets.function.processes import Processes
+from keyspace_cron.targets.function.threads import Threads
+from keyspace_cron.targets.webhook.addresses import AddressRules
 from keyspace_cron.timing.instants import from_ms
 
 
@@ -27,8 +27,8 @@ class Caller:
         namespace: str,
     ) -> None:
         # Not at import, since aiohttp is slow to load; not at the first webhook, which it would make late.
-        from keyspace_cron.targets.request import Request
-        from keyspace_cron.targets.webhook import Sender
+        from keyspace_cron.targets.webhook.request import Request
+        from keyspace_cron.targets.webhook.runner import Sender
 
         self.state: Any = None
         self._handlers = handlers

@@ -8,7 +8,7 @@ connection, the next turn begins by asking what the node has, and starting what 
 import asyncio
 from contextlib import suppress
 
-from keyspace_cron.model.errors import StoreError
+from keyspace_cron.errors import StoreError
 from keyspace_cron.node.alarm import Alarm
 from keyspace_cron.node.attempt import Attempt
 from keyspace_cron.node.executor import Executor

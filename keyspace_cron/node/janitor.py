@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.store.session import Beat, Session
 
 log = logging.getLogger("keyspace_cron")

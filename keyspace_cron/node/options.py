@@ -8,10 +8,10 @@ from datetime import timedelta
 from hashlib import sha1
 from typing import Any
 
-from keyspace_cron.model.bundle import Bundle
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.definition import encode
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.model.kinds import NAME, duration, whole_number
+from keyspace_cron.model.definitions import Definitions
+from keyspace_cron.model.fields import NAME, duration, whole_number
 
 Span = str | float | timedelta
 _numbers = itertools.count(1)
@@ -21,7 +21,7 @@ def _read(place: str, read: Callable[[Any], Any], value: object) -> Any:
     try:
         return read(value)
     except ValueError as error:
-        raise InvalidInput([Problem(place, str(error))]) from None
+        raise InvalidInput.at(place, str(error)) from None
 
 
 def span_ms(place: str, value: Span, shortest_ms: int) -> int:
@@ -39,7 +39,7 @@ def node_name(value: str | None) -> str:
     return f"{socket.gethostname().partition('.')[0]}-{os.getpid()}" + (f"-{number}" if number > 1 else "")
 
 
-def manifest_of(bundle: Bundle) -> str:
+def manifest_of(bundle: Definitions) -> str:
     """A digest of what a node declares; empty if that is nothing."""
     lines = sorted(
         encode(model.canonical) for models in (bundle.groups, bundle.hosts, bundle.jobs) for model in models

@@ -105,7 +105,10 @@ class Recorder:
             attempt.number,
             self._node_name,
             attempt.error or None,
-            "a delivery to notify" if attempt.flags & records.RUN_NOTICE else None,
             retry_at=None if attempt.retry_ms == records.NEVER else from_ms(ended_ms + attempt.retry_ms),
-            triggered=bool(attempt.flags & records.RUN_TRIGGERED),
+            cause="notice"
+            if attempt.flags & records.RUN_NOTICE
+            else "trigger"
+            if attempt.flags & records.RUN_TRIGGERED
+            else "schedule",
         )

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from keyspace_cron.model.errors import KeyspaceCronError
+from keyspace_cron.errors import KeyspaceCronError
 from keyspace_cron.store.failures import LeaseGone
 
 log = logging.getLogger("keyspace_cron")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from keyspace_cron.model.errors import StoreError, StoreRefused
+from keyspace_cron.errors import StoreError, StoreRefused
 from keyspace_cron.node.service import RETRY_S
 from keyspace_cron.node.sweeper import Sweeper
 from keyspace_cron.store import channels

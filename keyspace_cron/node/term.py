@@ -9,7 +9,7 @@ from functools import partial
 
 import orjson
 
-from keyspace_cron.model.errors import StoreError
+from keyspace_cron.errors import StoreError
 from keyspace_cron.node import dispatcher
 from keyspace_cron.node.executor import Executor
 from keyspace_cron.node.intake import Intake

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from redis.asyncio.connection import AbstractConnection
 
-from keyspace_cron.model.errors import StoreRefused, StoreUnavailable
+from keyspace_cron.errors import StoreRefused, StoreUnavailable
 from keyspace_cron.store.store import Store
 
 PING_AFTER_S = 3.5

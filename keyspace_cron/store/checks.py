@@ -3,7 +3,7 @@
 from contextlib import suppress
 from secrets import token_hex
 
-from keyspace_cron.model.errors import StoreRefused
+from keyspace_cron.errors import StoreRefused
 from keyspace_cron.store import channels
 from keyspace_cron.store.failures import Denied
 from keyspace_cron.store.link import Argument

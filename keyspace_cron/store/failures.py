@@ -5,7 +5,7 @@ import ssl
 
 from redis import exceptions
 
-from keyspace_cron.model.errors import StoreError, StoreRefused, StoreUnavailable
+from keyspace_cron.errors import StoreError, StoreRefused, StoreUnavailable
 from keyspace_cron.store.records import FORMAT
 from keyspace_cron.store.url import RedisUrl
 

@@ -14,7 +14,7 @@ from hiredis import pack_command
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
-from keyspace_cron.model.errors import StoreUnavailable
+from keyspace_cron.errors import StoreUnavailable
 from keyspace_cron.store.failures import TurnedAway, explain
 from keyspace_cron.store.primary import Address, Directory, new_connection
 from keyspace_cron.store.url import RedisUrl

@@ -11,7 +11,7 @@ from redis.asyncio.connection import AbstractConnection, Connection, SSLConnecti
 from redis.crc import key_slot
 from redis.exceptions import RedisError
 
-from keyspace_cron.model.errors import StoreError, StoreRefused, StoreUnavailable
+from keyspace_cron.errors import StoreError, StoreRefused, StoreUnavailable
 from keyspace_cron.store.failures import explain
 from keyspace_cron.store.url import RedisUrl
 

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 from urllib.parse import quote
 
-from keyspace_cron.model.errors import StoreRefused
+from keyspace_cron.errors import StoreRefused
 
 DEFAULT_FOLDER = Path(".keyspace-cron")
 

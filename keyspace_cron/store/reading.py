@@ -8,10 +8,9 @@ from typing import Any, Literal, NamedTuple, cast
 
 from keyspace_cron.model.definition import spec_fields
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.pause import Pause
 from keyspace_cron.model.run import Run
 from keyspace_cron.model.views import JobState as StateName
-from keyspace_cron.model.views import Page, StoredJob
+from keyspace_cron.model.views import Page, Pause, StoredJob
 from keyspace_cron.store import records, rows
 from keyspace_cron.store.records import GATE, JOB, NEVER, Gate, JobState
 from keyspace_cron.store.store import Store, text

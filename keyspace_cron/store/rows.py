@@ -2,21 +2,15 @@
 
 import struct
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast, get_args
 
-from keyspace_cron.model.run import Run, Status
+from keyspace_cron.model.run import NotRun, Run, Status, Wait
 from keyspace_cron.store import records
 from keyspace_cron.store.records import ROW, RUN, Row, RunState, run_id
 from keyspace_cron.store.store import pairs, text
 from keyspace_cron.timing.instants import from_ms
 
-REASONS = {
-    records.REASON_LATE: "no node could run it within its grace",
-    records.REASON_OVERLAP: "overlap: an earlier run was still active",
-    records.REASON_PAUSED: "paused",
-    records.REASON_OPERATOR: "skipped on request",
-    records.REASON_SUPERSEDED: "overlap: a later fire was due as well",
-}
+NOT_RUN: dict[int, NotRun] = dict(enumerate(get_args(NotRun), 1))
 
 
 def status_name(code: int) -> Status:
@@ -37,14 +31,14 @@ def _ended(job_id: str, incarnation: int, row: Row) -> Run:
         run_id(incarnation, row.fire_ms, row.serial), job_id, status_name(row.status), from_ms(row.fire_ms)
     )
     if row.reason:
-        run.reason, run.count, run.last_scheduled_at = (
-            REASONS.get(row.reason),
+        run.not_run, run.count, run.last_scheduled_at = (
+            NOT_RUN.get(row.reason),
             row.amount,
             from_ms(row.started_ms),
         )
         return run
     run.attempt, run.node, run.error = row.amount, row.node or None, row.error or None
-    run.triggered = bool(row.serial)
+    run.cause = "trigger" if row.serial else "schedule"
     if row.started_ms:
         run.started_at, run.finished_at = from_ms(row.started_ms), from_ms(row.started_ms + row.duration_ms)
     return run
@@ -66,20 +60,17 @@ def _active(name: str, state: RunState) -> Run:
         attempt=state.attempt,
         node=state.node or None,
         error=state.error or None,
-        reason=_reason(state),
+        waiting_for=None if running else _wait(state),
+        cancelling=bool(state.flags & records.RUN_CANCELLING),
         retry_at=from_ms(state.ready_ms) if retrying else None,
-        triggered=bool(state.serial),
+        cause="notice" if state.flags & records.RUN_NOTICE else "trigger" if state.serial else "schedule",
     )
 
 
-def _reason(state: RunState) -> str | None:
-    if state.flags & records.RUN_NOTICE:
-        return "a delivery to notify"
-    if state.flags & records.RUN_RUNNING:
-        return "being cancelled" if state.flags & records.RUN_CANCELLING else None
+def _wait(state: RunState) -> Wait:
     if state.place.startswith("parked:"):
         _, kind, name = state.place.split(":", 2)
-        return f'for the limits of group "{name}"' if kind == "limit" else f'{kind} "{name}" is paused'
+        return Wait(cast("Any", "group_limits" if kind == "limit" else f"{kind}_pause"), name)
     if not state.place:
-        return "for an earlier run to end"
-    return "to retry" if state.flags & records.RUN_RETRYING else f"for a node with room for {state.target}"
+        return Wait("earlier_run")
+    return Wait("retry" if state.flags & records.RUN_RETRYING else "node", state.target)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from keyspace_cron.model.errors import StoreRefused
+from keyspace_cron.errors import StoreRefused
 from keyspace_cron.store.store import Store, text
 
 EVICTION_FIX = (

@@ -8,20 +8,20 @@ from typing import Any
 
 from redis.exceptions import NoScriptError
 
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.store.clock import Clock
 from keyspace_cron.store.link import Argument, Link
 from keyspace_cron.store.records import NEVER
 from keyspace_cron.store.scripts import script
 from keyspace_cron.store.url import RedisUrl
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 
 
 class Store:
     def __init__(self, url: RedisUrl, namespace: str, timeout_s: float = 5) -> None:
         if not isinstance(namespace, str) or not re.fullmatch(r"[\w.:-]{1,100}", namespace.strip()):
             fix = 'use up to 100 letters, digits and _ . : -, such as "shop"'
-            raise InvalidInput([Problem("namespace", f"{shown(namespace)} will not do; {fix}")])
+            raise InvalidInput.at("namespace", f"{safe_repr(namespace)} will not do; {fix}")
         self.url = url
         self.namespace = namespace.strip()
         self.prefix = f"kcron:{{{self.namespace}}}:".encode()

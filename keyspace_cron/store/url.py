@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import parse_qsl, quote, unquote
 
-from keyspace_cron.model.errors import InvalidInput
-from keyspace_cron.timing.text import nearest
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.text import nearest
 
 Kind = Literal["standalone", "sentinel", "cluster"]
 

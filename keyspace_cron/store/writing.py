@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from keyspace_cron.model.bundle import Progress
 from keyspace_cron.model.definition import Fields, schedule_of, spec_lines
-from keyspace_cron.model.pause import Pause
-from keyspace_cron.model.views import Source
+from keyspace_cron.model.definitions import Progress
+from keyspace_cron.model.views import Pause, Source
 from keyspace_cron.store import records
 from keyspace_cron.store.plans import Plan
 from keyspace_cron.store.records import ENTRY, NEVER, JobState

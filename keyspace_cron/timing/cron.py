@@ -4,11 +4,10 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
+from keyspace_cron.text import counted, safe_repr, squeeze
 from keyspace_cron.timing.cron_days import parse_calendar
 from keyspace_cron.timing.cron_fields import HOUR, MINUTE, SECOND, WEEKDAY, expand
 from keyspace_cron.timing.cron_search import Cron
-from keyspace_cron.timing.text import shown, squeeze
-from keyspace_cron.timing.words import counted
 
 MAX_CHARS = 1000
 _MACROS = {
@@ -27,9 +26,11 @@ _NO_COMMAND = "what follows the fields is not a weekday or year; a command belon
 def parse_cron(text: str) -> Cron:
     """Read five fields, six or seven with seconds first, or a macro such as `@daily`."""
     if not isinstance(text, str):
-        raise ValueError(f'{shown(text)} is not a cron expression; give text such as "0 9 * * MON"')
+        raise ValueError(f'{safe_repr(text)} is not a cron expression; give text such as "0 9 * * MON"')
     if len(text) > MAX_CHARS:
-        raise ValueError(f"{shown(text)} is over the limit of {MAX_CHARS:,} characters; use ranges and steps")
+        raise ValueError(
+            f"{safe_repr(text)} is over the limit of {MAX_CHARS:,} characters; use ranges and steps"
+        )
     return _parse(text)
 
 
@@ -43,7 +44,7 @@ def _parse(typed: str) -> Cron:
         problem = _misplaced(text.split()) or str(cause)
         if problem == _NO_COMMAND or len(fields) > 7:  # A pasted command may hold a secret.
             text = " ".join([*text.split()[: 1 if text.startswith("@") else 5], "..."])
-        raise ValueError(f"{shown(text)} is not a valid cron expression: {problem}") from None
+        raise ValueError(f"{safe_repr(text)} is not a valid cron expression: {problem}") from None
 
 
 def _expand_macro(fields: list[str]) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.instants import MONTHS, WEEKDAYS
-from keyspace_cron.timing.text import shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def expand_days(text: str) -> frozenset[DayItem]:
         if match := _FROM_END.fullmatch(item):
             back = int(match[1] or 0)
             if back > 30:
-                raise ValueError(f"day of month {shown(item)} is out of range; use L-1 to L-30")
+                raise ValueError(f"day of month {safe_repr(item)} is out of range; use L-1 to L-30")
             items.add(DayItem("workday" if match[2] else "day", -1 - back))
         elif item.endswith("W") and item[:-1].isdigit():
             items.add(DayItem("workday", _value(DAY, item[:-1])))
@@ -84,7 +84,7 @@ def expand_weekdays(text: str) -> frozenset[DayItem]:
             )
         if mark:
             if nth not in ("1", "2", "3", "4", "5"):
-                raise ValueError(f"weekday {shown(item)} needs 1 to 5 after the #, as in FRI#3")
+                raise ValueError(f"weekday {safe_repr(item)} needs 1 to 5 after the #, as in FRI#3")
             items.add(DayItem("weekday", _value(WEEKDAY, name) % 7, int(nth)))
         elif item.endswith("L"):
             items.add(DayItem("weekday", _value(WEEKDAY, item[:-1]) % 7, -1))
@@ -100,12 +100,12 @@ def _expand_item(field: Field, item: str) -> list[int]:
         )
     if re.match(r"[RH]($|[(/])", item):
         raise ValueError(
-            f"{field.name} {shown(item)} is not a time; give a number, and spread jobs with `jitter`"
+            f"{field.name} {safe_repr(item)} is not a time; give a number, and spread jobs with `jitter`"
         )
     match = _ITEM.fullmatch(item)
     if not match:
         raise ValueError(
-            f"{field.name} {shown(item)} cannot be read; use *, a value, a range (a-b) or a step (*/n)"
+            f"{field.name} {safe_repr(item)} cannot be read; use *, a value, a range (a-b) or a step (*/n)"
         )
     start, stop, step = match.groups()
     first = _value(field, start) if start else field.low
@@ -127,7 +127,7 @@ def _step(field: Field, text: str) -> int:
             f'use every = "{step}{field.unit}"' if field.unit and step < 10**6 else f"use 1 to {field.cycle}"
         )
         raise ValueError(
-            f"the {field.name} step {shown(step)} is longer than the field, which starts over; {fix}"
+            f"the {field.name} step {safe_repr(step)} is longer than the field, which starts over; {fix}"
         )
     return step
 
@@ -139,4 +139,4 @@ def _value(field: Field, text: str) -> int:
         return int(text)
     problem = "is out of range" if text.isdigit() else "is unknown"
     names = f", or a name such as {next(iter(field.names))}" if field.names else ""
-    raise ValueError(f"{field.name} {shown(text)} {problem}; use {field.low} to {field.high}{names}")
+    raise ValueError(f"{field.name} {safe_repr(text)} {problem}; use {field.low} to {field.high}{names}")

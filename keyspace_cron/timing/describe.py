@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from keyspace_cron.text import counted
 from keyspace_cron.timing.describe_cron import describe_cron, join_words
 from keyspace_cron.timing.durations import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, duration_ms
 from keyspace_cron.timing.instants import LAST_MS, to_ms
-from keyspace_cron.timing.words import counted
 
 _UNITS = (
     ("day", DAY_MS),

@@ -5,7 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
 
-from keyspace_cron.timing.text import shown, squeeze
+from keyspace_cron.text import safe_repr, squeeze
 
 SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
@@ -48,7 +48,7 @@ def parse_duration(value: str | int | float | timedelta) -> timedelta:
         if total_ms > _MAX_DAYS * DAY_MS:
             raise ValueError(f"it is too long; the limit is {_MAX_DAYS}d")
     except ValueError as cause:
-        raise ValueError(f"{shown(value)} is not a valid duration: {cause}") from None
+        raise ValueError(f"{safe_repr(value)} is not a valid duration: {cause}") from None
     return round(total_ms) * ONE_MS
 
 

@@ -4,8 +4,8 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache
 
+from keyspace_cron.text import nearest, safe_repr, squeeze
 from keyspace_cron.timing.durations import DAY_MS, ONE_MS
-from keyspace_cron.timing.text import nearest, shown, squeeze
 from keyspace_cron.timing.zones import LAST_DAY, wall_to_instant_s
 
 LAST_MS = (LAST_DAY + 1) * DAY_MS - 1
@@ -61,7 +61,7 @@ def canonical_zone(name: str) -> str:
     # "UTC+2" is close to "Etc/GMT+2", which lies two hours the other way.
     near = None if re.search("[+-][0-9]", key) else nearest(key, names, cutoff=0.75)
     fix = f"did you mean {names[near]!r}?" if near else 'give an IANA name such as "Europe/Berlin"'
-    raise ValueError(f"{shown(name)} is not a known time zone; {fix}")
+    raise ValueError(f"{safe_repr(name)} is not a known time zone; {fix}")
 
 
 def parse_instant(value: str | datetime | date, zone: str | None) -> datetime:
@@ -80,7 +80,7 @@ def parse_instant(value: str | datetime | date, zone: str | None) -> datetime:
         if not 0 <= instant_ms <= LAST_MS:
             raise ValueError(_YEARS)
     except ValueError as cause:
-        raise ValueError(f"{shown(value)} is not a valid time: {cause}") from None
+        raise ValueError(f"{safe_repr(value)} is not a valid time: {cause}") from None
     return from_ms(instant_ms)
 
 
@@ -98,7 +98,7 @@ def parse_dates(value: str | date) -> tuple[date, date]:
         if days[0].year < 1970:
             raise ValueError(_YEARS)
     except ValueError as cause:
-        raise ValueError(f"{shown(value)} is not a valid date or range of dates: {cause}") from None
+        raise ValueError(f"{safe_repr(value)} is not a valid date or range of dates: {cause}") from None
     return days[0], days[-1]
 
 

@@ -5,8 +5,8 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
+from keyspace_cron.text import safe_repr, squeeze
 from keyspace_cron.timing.durations import duration_ms, format_duration
-from keyspace_cron.timing.text import shown, squeeze
 
 _RATE = re.compile(r"([0-9]{1,9})(?: runs?)?(?: ?/ ?| per | every | an? )(.+)")
 _EXAMPLES = 'write it like "10/s", "100 per minute" or "5/10s"'
@@ -30,7 +30,7 @@ def parse_rate(text: str) -> Rate:
             raise ValueError(_EXAMPLES)
         return _parse(text)
     except ValueError as cause:
-        raise ValueError(f"{shown(text)} is not a valid rate: {cause}") from None
+        raise ValueError(f"{safe_repr(text)} is not a valid rate: {cause}") from None
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 from math import degrees
 
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.zones import DAY_S, LAST_DAY
 
 EVENTS = ("dawn", "sunrise", "noon", "sunset", "dusk")
@@ -21,7 +21,7 @@ class Sun:
 
     def __init__(self, event: str, latitude: float, longitude: float) -> None:
         if event not in EVENTS:
-            raise ValueError(f"{shown(event)} is not a solar event; use one of {', '.join(EVENTS)}")
+            raise ValueError(f"{safe_repr(event)} is not a solar event; use one of {', '.join(EVENTS)}")
         if not (-90 <= latitude <= 90 and -180 <= longitude <= 180):
             raise ValueError(
                 f"{latitude}, {longitude} is not a place; latitude is -90 to 90 and longitude -180 to 180"

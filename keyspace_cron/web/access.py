@@ -8,7 +8,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput
 
 if TYPE_CHECKING:
     from keyspace_cron.node.scheduler import Scheduler
@@ -24,7 +24,7 @@ class Tokens:
         if read_token is not None:
             self.digests["reader"] = _digest(_checked("read_token", read_token))
             if self.digests["reader"] == self.digests["admin"]:
-                raise InvalidInput([Problem("read_token", "is the same as the token; choose another")])
+                raise InvalidInput.at("read_token", "is the same as the token; choose another")
 
     def role(self, token: str) -> Role | None:
         """What a token allows. The time this takes tells nothing about the real ones."""
@@ -35,7 +35,7 @@ class Tokens:
 
 def _checked(place: str, token: object) -> str:
     if not isinstance(token, str) or not token.strip() or not token.strip().isprintable():
-        raise InvalidInput([Problem(place, "must be one line of text; make one with: openssl rand -hex 32")])
+        raise InvalidInput.at(place, "must be one line of text; make one with: openssl rand -hex 32")
     return token
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from keyspace_cron.model.errors import StoreError
+from keyspace_cron.errors import StoreError
 from keyspace_cron.web.access import NODE
 from keyspace_cron.web.api.bodies import reply
 from keyspace_cron.web.api.problems import Refusal

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.errors import StoreError
+from keyspace_cron.errors import StoreError
 from keyspace_cron.node.tally import Histogram
 from keyspace_cron.store.totals import ENDINGS, WAKES
 from keyspace_cron.web.access import NODE

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
-from keyspace_cron.model.errors import KeyspaceCronError
-from keyspace_cron.timing.text import shown
+from keyspace_cron.errors import KeyspaceCronError
+from keyspace_cron.text import safe_repr
 
 LAST_REQUESTS_S = 2  # how long a stopping server waits for requests under way
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -36,7 +36,9 @@ async def serve(app: web.Application, host: str, port: int) -> AsyncIterator[str
         try:
             await web.TCPSite(runner, host, port, backlog=1024).start()
         except (OSError, OverflowError, UnicodeError) as error:
-            raise KeyspaceCronError(f"cannot listen on {shown(host)}, port {port}: {_cause(error)}") from None
+            raise KeyspaceCronError(
+                f"cannot listen on {safe_repr(host)}, port {port}: {_cause(error)}"
+            ) from None
         address, port = min(runner.addresses, key=len)[:2]  # IPv4, if a name has both
         address = _LOOPBACK_OF.get(address, address)
         yield f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 import redis
 
-from keyspace_cron.model.errors import StoreError
+from keyspace_cron.errors import StoreError
 from keyspace_cron.store.scripts import script
 from tests.chaos.evidence import LEASE_MS, STALL_MS, Fault, now_ms
 from tests.chaos.fleet import NAMESPACE, PATIENCE_S

@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 from keyspace_cron import Group
-from keyspace_cron.model.errors import StoreUnavailable
+from keyspace_cron.errors import StoreUnavailable
 from tests.chaos.evidence import FOREVER, Life, Pause, Row, Schedule, Span, Trace, now_ms
 from tests.chaos.fleet import PATIENCE_S
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from keyspace_cron import Group, Host, Job
 from keyspace_cron.model.job import Solar
-from keyspace_cron.model.masking import masked
-from keyspace_cron.model.webhook import Webhook
+from keyspace_cron.model.secrets import masked
+from keyspace_cron.targets.webhook.spec import Webhook
 from keyspace_cron.web.dashboard import fields
 
 NEW = {"id": "j", "schedule": "every", "every": "1h", "target": "handler", "handler": "h"}

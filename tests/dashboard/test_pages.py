@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from keyspace_cron import Job, handler, scheduled
 from keyspace_cron.model.views import Minute
-from keyspace_cron.timing.words import relative
+from keyspace_cron.present.words import relative
 from keyspace_cron.web.dashboard.charts import HEIGHT, SPANS, charts
 from tests.support.waiting import eventually
 

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from keyspace_cron.declare.export import end_line, group_line, header_line, host_line, job_line
 from keyspace_cron.declare.jobfile import MAX_FILE_BYTES, read_job_file
-from keyspace_cron.model.bundle import Bundle, Progress
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.model.definitions import Definitions, Progress
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.pause import Pause
+from keyspace_cron.model.views import Pause
 
 NOW = datetime(2030, 1, 7, 9, tzinfo=UTC)
 TOML = """\
@@ -45,9 +45,11 @@ def as_windows_saves(content):
 
 @pytest.mark.parametrize("saved", [bytes, as_windows_saves])
 def test_toml_and_exports_are_read(write, saved):
-    assert read_job_file(write("a.toml", saved(TOML.encode()))) == Bundle([GROUP], [HOST], [JOB])
+    assert read_job_file(write("a.toml", saved(TOML.encode()))) == Definitions([GROUP], [HOST], [JOB])
     restored = read_job_file(write("a.jsonl", saved(export())))
-    assert restored == Bundle([GROUP], [HOST], [JOB], {GROUP.name: PAUSE}, {JOB.id: PROGRESS}, is_export=True)
+    assert restored == Definitions(
+        [GROUP], [HOST], [JOB], {GROUP.name: PAUSE}, {JOB.id: PROGRESS}, is_export=True
+    )
 
 
 def test_variables_are_filled_once_and_stay_text(write, monkeypatch):

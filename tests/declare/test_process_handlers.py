@@ -1,8 +1,8 @@
 import pytest
 
 from keyspace_cron.declare.sources import load_sources
-from keyspace_cron.targets.context import RunContext
-from keyspace_cron.targets.processes import Processes
+from keyspace_cron.targets.base import RunContext
+from keyspace_cron.targets.function.processes import Processes
 
 HANDLER = """
     from pathlib import Path

@@ -8,7 +8,7 @@ import pytest
 
 from keyspace_cron.declare.decorators import handler, lifespan, middleware, scheduled
 from keyspace_cron.declare.sources import load_sources
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.job import Job
 
 IMPORT = "from keyspace_cron.declare.decorators import handler, scheduled\n"

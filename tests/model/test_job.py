@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
@@ -100,7 +100,7 @@ def test_one_mistake_is_one_problem(fields, place, words):
 
 
 def test_all_mistakes_are_reported_together():
-    assert [place for place, _ in problems(job, every="soon", retries=-1)] == ["every", "retries"]
+    assert [one.place for one in problems(job, every="soon", retries=-1)] == ["every", "retries"]
 
 
 def test_arguments_at_the_limits_are_kept():
@@ -176,7 +176,7 @@ def test_a_group_needs_no_target_and_takes_limits():
         "concurrency": 2,
         "rate": "10/s",
     }
-    assert [place for place, _ in problems(Group, concurrency=0)] == ["concurrency", "name"]
+    assert [one.place for one in problems(Group, concurrency=0)] == ["concurrency", "name"]
 
 
 def test_a_hosts_address_defaults_to_its_name():

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 import redis
 
-from keyspace_cron.model.errors import StoreRefused
+from keyspace_cron.errors import StoreRefused
 from keyspace_cron.store import private
 from keyspace_cron.store.private import PrivateRedis, find_private
 from keyspace_cron.store.url import parse_redis_url

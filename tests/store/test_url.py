@@ -5,7 +5,7 @@ import redis.asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.store.url import RedisUrl, parse_redis_url
 from tests.support.servers import Certificates, RedisServer
 

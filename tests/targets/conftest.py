@@ -1,9 +1,9 @@
 import pytest
 
-from keyspace_cron.targets.addresses import AddressRules
-from keyspace_cron.targets.context import RunContext
-from keyspace_cron.targets.request import Request
-from keyspace_cron.targets.webhook import Sender
+from keyspace_cron.targets.base import RunContext
+from keyspace_cron.targets.webhook.addresses import AddressRules
+from keyspace_cron.targets.webhook.request import Request
+from keyspace_cron.targets.webhook.runner import Sender
 from tests.support.receiver import Receiver
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keyspace_cron.model.errors import InvalidInput
-from keyspace_cron.targets.addresses import AddressRules
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.targets.webhook.addresses import AddressRules
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keyspace_cron.targets.context import Fail, Retry, current_run
-from keyspace_cron.targets.failures import HandlerError, describe_failure
+from keyspace_cron.targets.base import Fail, HandlerError, Retry, current_run, describe_failure
 
 
 def test_the_error_comes_first_and_our_frames_are_left_out():

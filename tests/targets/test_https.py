@@ -12,10 +12,10 @@ from tests.support.receiver import Receiver
 
 CALL = """
 import asyncio, sys
-from keyspace_cron.targets.addresses import AddressRules
-from keyspace_cron.targets.context import Retry, RunContext
-from keyspace_cron.targets.request import Request
-from keyspace_cron.targets.webhook import Sender
+from keyspace_cron.targets.webhook.addresses import AddressRules
+from keyspace_cron.targets.base import Retry, RunContext
+from keyspace_cron.targets.webhook.request import Request
+from keyspace_cron.targets.webhook.runner import Sender
 
 async def call():
     sender = Sender(AddressRules())

@@ -8,17 +8,16 @@ import threading
 
 import pytest
 
-from keyspace_cron.targets.context import Fail, Retry, RunContext
-from keyspace_cron.targets.failures import HandlerError
-from keyspace_cron.targets.processes import Processes
+from keyspace_cron.targets.base import Fail, HandlerError, Retry, RunContext
+from keyspace_cron.targets.function.processes import Processes
 
 RUN = RunContext("run1", "job", 0, 2, state=threading.Lock())
 
 HANDLERS = """
 import asyncio, os, re, subprocess, sys, time
 from pathlib import Path
-from keyspace_cron.targets.context import Fail, Retry, RunContext, current_run
-from keyspace_cron.targets.processes import Processes
+from keyspace_cron.targets.base import Fail, Retry, RunContext, current_run
+from keyspace_cron.targets.function.processes import Processes
 
 built_on_import = Processes()
 

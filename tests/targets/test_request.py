@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from keyspace_cron.targets.context import Fail, RunContext
-from keyspace_cron.targets.request import Request
+from keyspace_cron.targets.base import Fail, RunContext
+from keyspace_cron.targets.webhook.request import Request
 
 OLD, NEW, OTHER = ("whsec_" + base64.b64encode(bytes([n]) * 32).decode() for n in range(3))
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from keyspace_cron import Group, Host, Job
-from keyspace_cron.model.bundle import Bundle
-from keyspace_cron.model.documents import STATE_KEYS, document
+from keyspace_cron.model.definitions import Definitions
+from keyspace_cron.present.documents import STATE_KEYS, document
 
 
 @pytest.mark.parametrize("model", [Job, Group, Host])
@@ -15,6 +15,6 @@ def test_no_state_key_hides_a_field(model):
 async def test_the_difference_of_a_dry_run_is_masked(client):
     job = Job(id="a", every="1h", webhook="http://127.0.0.1:9/?key=hunter2")
     await client.put(job)
-    shown = document(await client.apply(Bundle(jobs=[job.replace(every="2h")]), dry_run=True))
+    shown = document(await client.apply(Definitions(jobs=[job.replace(every="2h")]), dry_run=True))
     assert (shown["edits"][0]["before"]["every"], shown["edits"][0]["after"]["every"]) == ("1h", "2h")
     assert "hunter2" not in json.dumps(shown)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
-from keyspace_cron.model.kinds import ID
+from keyspace_cron.model.fields import ID
 from keyspace_cron.web.api.problems import MEDIA_TYPE
 from keyspace_cron.web.api.routing import Route
 from keyspace_cron.web.api.schemas import Schema, reference, schemas

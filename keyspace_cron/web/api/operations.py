@@ -6,11 +6,10 @@ from typing import Any
 from aiohttp import web
 
 from keyspace_cron.client.base import clean, missing
-from keyspace_cron.model.documents import document, own_fields
-from keyspace_cron.model.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.kinds import write_instant
-from keyspace_cron.model.preview import preview_document, schedule_alone
+from keyspace_cron.present.documents import document, own_fields, preview_document, schedule_alone
 from keyspace_cron.web.api.bodies import a_batch, an_object, reply
 from keyspace_cron.web.api.options import Previewing
 from keyspace_cron.web.api.records import JOBS

@@ -4,7 +4,7 @@ from base64 import b64decode, urlsafe_b64encode
 
 from keyspace_cron.client.queries import MAX_PAGE, STATE_FILTERS
 from keyspace_cron.model.base import Kind, Model, option
-from keyspace_cron.model.kinds import FLAG, INSTANT, NAME, TEXT, Instant, choice, text, whole_number
+from keyspace_cron.model.fields import FLAG, INSTANT, NAME, TEXT, Instant, choice, text, whole_number
 
 _LIMIT = whole_number(1, MAX_PAGE)
 

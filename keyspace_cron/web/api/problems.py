@@ -6,8 +6,7 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from keyspace_cron.model.documents import document
-from keyspace_cron.model.errors import (
+from keyspace_cron.errors import (
     Conflict,
     InvalidInput,
     KeyspaceCronError,
@@ -15,6 +14,7 @@ from keyspace_cron.model.errors import (
     NotFound,
     StoreError,
 )
+from keyspace_cron.present.documents import document
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {NotFound: 404, Modified: 412, Conflict: 409, StoreError: 503}  # the first that fits

@@ -9,16 +9,16 @@ from aiohttp import web
 
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
+from keyspace_cron.errors import Conflict, InvalidInput, Modified
 from keyspace_cron.model.arguments import MAX_DEPTH
 from keyspace_cron.model.base import Model
-from keyspace_cron.model.documents import document, own_fields
-from keyspace_cron.model.errors import Conflict, InvalidInput, Modified, Problem
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.masking import masked, unmasked
+from keyspace_cron.model.secrets import masked, unmasked
 from keyspace_cron.model.views import Outcome, Page
-from keyspace_cron.timing.text import shown
+from keyspace_cron.present.documents import document, own_fields
+from keyspace_cron.text import safe_repr
 from keyspace_cron.web.api.bodies import an_object, reply
 from keyspace_cron.web.api.options import write_cursor
 from keyspace_cron.web.api.routing import Call
@@ -71,7 +71,7 @@ class Records:
 
         def patched(old: Model | None) -> Model:
             if old is None:
-                raise Conflict(f"{self.kind} {shown(call.name)} cannot be read; replace it with PUT")
+                raise Conflict(f"{self.kind} {safe_repr(call.name)} cannot be read; replace it with PUT")
             # Merged into the masked form, so that a secret cannot follow a new URL to another origin.
             fields = unmasked(_merge(masked(old.to_dict()), patch), old.to_dict())
             return old.replace(**{name: fields.get(name) for name in patch})
@@ -91,8 +91,8 @@ class Records:
         given, name = fields.get(self.key), call.name
         if given not in (None, name):
             fix = "leave it out, since it cannot be changed"
-            raise InvalidInput(
-                [Problem(self.key, f"is {shown(given)}, but the path has {shown(name)}; {fix}")]
+            raise InvalidInput.at(
+                self.key, f"is {safe_repr(given)}, but the path has {safe_repr(name)}; {fix}"
             )
         return fields | {self.key: name}
 
@@ -101,7 +101,7 @@ class Records:
         stored = await self.get(call.client, call.name)
         if stored is None and must_exist:
             raise missing(self.kind, call.name)
-        what = f"{self.kind} {shown(call.name)}"
+        what = f"{self.kind} {safe_repr(call.name)}"
         matching = {"*", stored.version} if stored else set()
         if "If-Match" in call.request.headers and not matching & _tags(call, "If-Match"):
             raise Modified(f"{what} has changed since it was read; read it again")

@@ -13,9 +13,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from keyspace_cron.client.client import Client
+from keyspace_cron.errors import InvalidInput, KeyspaceCronError
 from keyspace_cron.model.base import Model
-from keyspace_cron.model.errors import InvalidInput, KeyspaceCronError, Problem
-from keyspace_cron.timing.text import shown
+from keyspace_cron.text import safe_repr
 from keyspace_cron.web.access import CLIENT, TOKENS, Role
 from keyspace_cron.web.api.bodies import MAX_REQUEST_BYTES, MIB, an_object, read_json
 from keyspace_cron.web.api.problems import Refusal, problem
@@ -94,7 +94,7 @@ def _admit(request: web.Request, methods: Mapping[str, Route]) -> Route:
         raise Refusal(404, "there is no such route; see /openapi.json, and write a / in an id as %2F")
     if route is None:
         allowed = ", ".join(methods)
-        raise Refusal(405, f"this route takes {allowed}, not {shown(request.method)}", {"Allow": allowed})
+        raise Refusal(405, f"this route takes {allowed}, not {safe_repr(request.method)}", {"Allow": allowed})
     if route.needs == "admin" and role != "admin":
         raise Refusal(403, "this token may only read")
     return route
@@ -123,5 +123,5 @@ def query_of(request: web.Request, repeatable: str = "") -> dict[str, Any]:
         if name == repeatable:
             given.setdefault(name, []).append(value)
         elif given.setdefault(name, value) != value:
-            raise InvalidInput([Problem("", f"{shown(name)} is in the query twice; keep one")])
+            raise InvalidInput.at("", f"{safe_repr(name)} is in the query twice; keep one")
     return given

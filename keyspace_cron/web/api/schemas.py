@@ -5,10 +5,8 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from keyspace_cron.model.documents import STATE_KEYS
-from keyspace_cron.model.errors import Problem
-from keyspace_cron.model.preview import NOT_SCHEDULE
 from keyspace_cron.model.views import Changes, Outcome, Stats, StoredGroup, StoredHost, StoredJob
+from keyspace_cron.present.documents import NOT_SCHEDULE, STATE_KEYS
 from keyspace_cron.web.api.bodies import MAX_BATCH
 from keyspace_cron.web.api.options import Previewing
 
@@ -55,8 +53,13 @@ def schemas() -> dict[str, Schema]:
     found: dict[str, Schema] = views.json_schema(ref_template=_REFERENCE, schema_generator=_AsDocuments)[
         "$defs"
     ]
-    found["Problem"] = _record(**dict.fromkeys(Problem._fields, _TEXT))
-    found["Run"] |= _record(**found["Run"]["properties"], duration=_or_null(_SECONDS))
+    found["Problem"] = _record(place=_TEXT, message=_TEXT)
+    found["Run"] |= _record(
+        **found["Run"]["properties"],
+        duration=_or_null(_SECONDS),
+        triggered={"type": "boolean"},
+        reason=_or_null(_TEXT),
+    )
     found["StoredJob"]["properties"]["last_run"] = _or_null(reference("Run"))
 
     own = found["Job"]["properties"] | Previewing.model_json_schema()["properties"]

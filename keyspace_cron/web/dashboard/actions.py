@@ -6,8 +6,8 @@ from aiohttp import web
 
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.errors import Conflict, InvalidInput, NotFound
-from keyspace_cron.timing.words import counted
+from keyspace_cron.errors import Conflict, InvalidInput, NotFound
+from keyspace_cron.text import counted
 from keyspace_cron.web.access import CLIENT
 from keyspace_cron.web.dashboard import render
 

@@ -7,7 +7,8 @@ from math import ceil, log10
 from typing import NamedTuple
 
 from keyspace_cron.model.views import Minute
-from keyspace_cron.timing.words import counted, length
+from keyspace_cron.present.words import length
+from keyspace_cron.text import counted
 
 HEIGHT = 100
 SPANS = {"hour": (60, 1), "day": (48, 30)}  # how many bars, and the minutes in each

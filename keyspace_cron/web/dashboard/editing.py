@@ -12,13 +12,13 @@ from aiohttp import web
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.client.fleet import refusal
+from keyspace_cron.errors import Conflict, InvalidInput, Problem, StoreError
 from keyspace_cron.model.definition import spec_lines
-from keyspace_cron.model.errors import Conflict, InvalidInput, Problem, StoreError
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.masking import masked, unmasked
-from keyspace_cron.model.preview import schedule_alone
+from keyspace_cron.model.secrets import masked, unmasked
 from keyspace_cron.model.views import StoredJob
-from keyspace_cron.timing.words import counted
+from keyspace_cron.present.documents import schedule_alone
+from keyspace_cron.text import counted
 from keyspace_cron.web.access import CLIENT
 from keyspace_cron.web.dashboard import fields, pages, render
 
@@ -207,7 +207,7 @@ async def _put_for_hosts(request: web.Request, form: Form, model: dict[str, Any]
         outcomes = await client.put_for_hosts(model, await _chosen_hosts(client, form))
     except InvalidInput as error:
         # Each copy reports the same mistake, under its own position.
-        places = (re.sub(r"^\[\d+\]\.?", "", place) for place, _ in error.problems)
+        places = ((problem.inner or problem).place for problem in error.problems)
         problems = (
             Problem("hosts" if place == "host" else place, problem.message)
             for place, problem in zip(places, error.problems, strict=True)

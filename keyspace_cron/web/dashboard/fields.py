@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from keyspace_cron.model.errors import Problem
+from keyspace_cron.errors import Problem
 from keyspace_cron.model.job import SCHEDULES
 
 Texts = Mapping[str, str]
@@ -137,7 +137,8 @@ def from_texts(
 def beside_fields(names: set[str], problems: list[Problem]) -> dict[str, str]:
     """Each problem under the name of the field to show it beside, or under "" if there is none."""
     messages: dict[str, str] = {}
-    for place, message in problems:
+    for problem in problems:
+        place, message = problem.place, problem.message
         parts = place.split(".")
         candidates = (".".join(parts[:2]), parts[0].partition("[")[0], f"{place}.url", f"{place}.event")
         name = next((name for name in candidates if name in names), "")

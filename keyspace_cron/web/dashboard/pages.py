@@ -16,10 +16,10 @@ from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.client.queries import STATE_FILTERS
 from keyspace_cron.model.definition import effective, schedule_of, spec_lines
-from keyspace_cron.model.masking import masked
 from keyspace_cron.model.run import ACTIVE
+from keyspace_cron.model.secrets import masked
 from keyspace_cron.model.views import Page, StoredJob
-from keyspace_cron.model.words import last_failure
+from keyspace_cron.present.words import last_failure
 from keyspace_cron.timing.durations import DAY_MS
 from keyspace_cron.timing.instants import LAST_MS, from_ms, to_ms
 from keyspace_cron.web.access import CLIENT

@@ -20,8 +20,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from keyspace_cron.model.run import Run
-from keyspace_cron.model.words import target_name, waiting_for
-from keyspace_cron.timing.words import counted, exact, length, relative
+from keyspace_cron.present.words import exact, length, relative, target_name, waiting_for
+from keyspace_cron.text import counted
 from keyspace_cron.web.access import CLIENT
 from keyspace_cron.web.dashboard import session, words
 

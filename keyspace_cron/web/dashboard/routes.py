@@ -6,7 +6,7 @@ from urllib.parse import quote
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from keyspace_cron.model.errors import Conflict, InvalidInput, NotFound, StoreRefused, StoreUnavailable
+from keyspace_cron.errors import Conflict, InvalidInput, NotFound, StoreRefused, StoreUnavailable
 from keyspace_cron.timing.describe import describe
 from keyspace_cron.web.access import TOKENS
 from keyspace_cron.web.dashboard import actions, editing, pages, render, session

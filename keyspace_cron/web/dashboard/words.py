@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from keyspace_cron.model.run import FAILURES, Run
 from keyspace_cron.model.views import Stats, StoredJob
-from keyspace_cron.model.words import last_failure, waiting_for
-from keyspace_cron.timing.words import counted, relative
+from keyspace_cron.present.words import last_failure, relative, waiting_for
+from keyspace_cron.text import counted
 
 Tone = Literal["good", "bad", "warn", "busy", "paused", "idle"]
 

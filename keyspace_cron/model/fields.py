@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from keyspace_cron.model.arguments import json_copy, plain_text
 from keyspace_cron.model.base import Kind, Model
+from keyspace_cron.text import nearest, safe_repr
 from keyspace_cron.timing.durations import format_duration, parse_duration
 from keyspace_cron.timing.instants import canonical_zone, parse_instant
-from keyspace_cron.timing.text import nearest, shown
 
 MAX_NAME = 200
 _DIGITS = r"^\s*[0-9]{1,15}\s*$"
@@ -45,7 +45,7 @@ Kwargs = Loose[Mapping[str, Any] | None, dict[str, Any]]
 
 def text(value: object) -> str:
     if not isinstance(value, str):
-        raise ValueError(f"must be text, not {shown(value)}")
+        raise ValueError(f"must be text, not {safe_repr(value)}")
     return value if type(value) is str and value.isascii() else plain_text(value)
 
 
@@ -54,7 +54,7 @@ def read_id(value: object) -> str:
     if not 0 < len(name) <= MAX_NAME:
         raise ValueError(f"has {len(name)} characters; use 1 to {MAX_NAME}")
     if not name.isprintable():
-        raise ValueError(f"{shown(name)} has a character that is not printable; remove it")
+        raise ValueError(f"{safe_repr(name)} has a character that is not printable; remove it")
     return name
 
 
@@ -67,7 +67,7 @@ def read_flag(value: object) -> bool:
         return value
     if isinstance(value, str) and (word := value.strip().lower()) in ("true", "false"):
         return word == "true"
-    raise ValueError(f"must be true or false, not {shown(value)}")
+    raise ValueError(f"must be true or false, not {safe_repr(value)}")
 
 
 def _read_args(value: object) -> Any:
@@ -88,7 +88,7 @@ def _read_instant(value: Any, zone: Any) -> datetime:
     except ValueError:
         zone = "UTC"  # the timezone field reports it
     if not isinstance(value, str | date):
-        raise ValueError(f"{shown(value)} is not a time; write it like 2030-01-31T09:00:00Z")
+        raise ValueError(f"{safe_repr(value)} is not a time; write it like 2030-01-31T09:00:00Z")
     return parse_instant(value, zone)
 
 
@@ -112,7 +112,7 @@ def choice(*words: str) -> Kind:
             return word
         guess = nearest(value, by_lower)
         hint = f'; did you mean "{by_lower[guess]}"?' if guess else ""
-        raise ValueError(f"{shown(value)} is not one of {', '.join(words)}{hint}")
+        raise ValueError(f"{safe_repr(value)} is not one of {', '.join(words)}{hint}")
 
     return Kind(read, lambda: {"anyOf": [{"type": "string", "enum": list(words)}, _any_case(words)]})
 
@@ -126,7 +126,7 @@ def whole_number(least: int, most: int) -> Kind:
         ):
             value = int(value.strip() if isinstance(value, str) else value)
         if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-            raise ValueError(f"must be a whole number from {least:,} to {most:,}, not {shown(value)}")
+            raise ValueError(f"must be a whole number from {least:,} to {most:,}, not {safe_repr(value)}")
         return int(value)
 
     number = {"type": "integer", "minimum": least, "maximum": most}
@@ -140,7 +140,7 @@ def degrees(most: int) -> Kind:
                 return number
         except (TypeError, ValueError, OverflowError):
             pass
-        raise ValueError(f"must be a number of degrees from -{most} to {most}, not {shown(value)}")
+        raise ValueError(f"must be a number of degrees from -{most} to {most}, not {safe_repr(value)}")
 
     return Kind(read, lambda: {"type": ["number", "string"], "minimum": -most, "maximum": most})
 
@@ -150,7 +150,7 @@ def duration(least_ms: int = 0, *, zero_is_unset: bool = False) -> Kind:
 
     def read(value: object) -> timedelta | None:
         if not isinstance(value, str | int | float | timedelta):
-            raise ValueError(f"{shown(value)} is not a duration; write it like 90s or 1h30m")
+            raise ValueError(f"{safe_repr(value)} is not a duration; write it like 90s or 1h30m")
         length = _parse_duration(value)
         if length < least:
             raise ValueError(f"{format_duration(length)} is too short; the least is {format_duration(least)}")

@@ -6,8 +6,7 @@ from datetime import datetime
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.pause import Pause
-from keyspace_cron.model.views import Source
+from keyspace_cron.model.views import Pause, Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +22,7 @@ class Progress:
 
 
 @dataclass(slots=True)
-class Bundle:
+class Definitions:
     groups: list[Group] = field(default_factory=list)
     hosts: list[Host] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)

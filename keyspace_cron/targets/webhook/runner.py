@@ -16,10 +16,9 @@ from typing import Any
 import aiohttp
 from aiohttp.abc import ResolveResult
 
-from keyspace_cron.targets.addresses import AddressRules
-from keyspace_cron.targets.context import Fail, Retry, RunContext
-from keyspace_cron.targets.failures import cut
-from keyspace_cron.targets.request import Request
+from keyspace_cron.targets.base import Fail, Retry, RunContext, cut
+from keyspace_cron.targets.webhook.addresses import AddressRules
+from keyspace_cron.targets.webhook.request import Request
 
 MAX_CONNECT_S = 10
 MAX_RETRY_AFTER_S = 3600

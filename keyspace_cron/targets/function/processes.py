@@ -19,14 +19,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from keyspace_cron.targets.child import LENGTH, Call, Reference, pack, refuse_while_loading
-from keyspace_cron.targets.context import RunContext
-from keyspace_cron.targets.failures import HandlerError
+from keyspace_cron.targets.base import HandlerError, RunContext
+from keyspace_cron.targets.function.child import LENGTH, Call, Reference, pack, refuse_while_loading
 
 GUARD_PROGRAM = "import os; os.read(0, 1); os.killpg(0, 9)"
 CHILD_PROGRAM = (
     "import json, sys; sys.path[:], sys.argv[:], descriptor = json.loads(sys.argv[1]); "
-    "from keyspace_cron.targets.child import serve; serve(descriptor)"
+    "from keyspace_cron.targets.function.child import serve; serve(descriptor)"
 )
 EXIT_WAIT_S = 2
 EXIT_POLL_S = 0.005

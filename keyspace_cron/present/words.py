@@ -1,13 +1,13 @@
-"""Times, lengths and counts as people say them."""
+"""Times, runs and their reasons in the words that the command line and the dashboard share."""
 
 from datetime import datetime, timedelta
 from functools import lru_cache
 
+from keyspace_cron.model.definition import HANDLER_TARGET
+from keyspace_cron.model.run import FAILURES, Run
+from keyspace_cron.model.views import Stats
+
 _UNITS_S = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some(names: list[str], limit: int = 10) -> str:
@@ -47,3 +47,25 @@ def exact(moment: datetime) -> str:
 
 def when(moment: datetime, now: datetime) -> str:
     return f"{exact(moment)} ({relative(moment, now)})"
+
+
+def last_failure(runs: list[Run]) -> Run | None:
+    return next((run for run in runs if run.status in FAILURES), None)
+
+
+def target_name(target: str) -> str:
+    """A queue's target in words."""
+    name = target.removeprefix(HANDLER_TARGET)
+    return f"webhook {target}" if name == target else f"handler {name}"
+
+
+def waiting_for(run: Run, stats: Stats) -> str:
+    """What a waiting run waits for, as the end of a sentence that starts with "Waiting"."""
+    if run.retry_at and run.retry_at > stats.now:
+        return f"to retry {relative(run.retry_at, stats.now)}"
+    reason = run.reason or "for a node"
+    wait = run.waiting_for
+    target = wait.subject if wait and wait.kind == "node" and run.cause != "notice" else None
+    if target and any(queue.target == target and not queue.served for queue in stats.queues):
+        return f"because no working node can run {target_name(target)}"
+    return reason if reason.startswith(("for ", "to ")) else f"({reason})"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
-from keyspace_cron.model.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -72,7 +72,7 @@ def _networks(place: str, texts: Iterable[str]) -> list[Network]:
             network = ip_network(str(text).strip(), strict=False)
         except ValueError:
             fix = "write one like 10.0.0.0/8, 192.168.1.5 or fd00::/8"
-            raise InvalidInput([Problem(place, f"{text!r} is not an IP address or network; {fix}")]) from None
+            raise InvalidInput.at(place, f"{text!r} is not an IP address or network; {fix}") from None
         if isinstance(network, IPv6Network) and (mapped := network.network_address.ipv4_mapped) is not None:
             network = IPv4Network((mapped, network.prefixlen - 96))
         networks.append(network)

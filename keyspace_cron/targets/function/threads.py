@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from keyspace_cron.targets.failures import HandlerError, describe_failure
+from keyspace_cron.targets.base import HandlerError, describe_failure
 
 _Call = tuple[asyncio.Future[Any], contextvars.Context, Callable[..., Any], Sequence[Any], Mapping[str, Any]]
 _Result = tuple[asyncio.Future[Any], Any, Exception | None]

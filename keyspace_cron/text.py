@@ -1,7 +1,4 @@
-"""Text that people type: tidying it, quoting it in a message, and guessing what was meant.
-
-It lives in the lowest layer because the parsers here need it as much as the models do.
-"""
+"""Text for people: tidying what they type, quoting it in a message, and guessing what was meant."""
 
 from collections.abc import Iterable
 from datetime import date, timedelta
@@ -14,7 +11,11 @@ def squeeze(text: str) -> str:
     return " ".join(text.replace("\ufeff", "").split())
 
 
-def shown(value: object) -> str:
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def safe_repr(value: object) -> str:
     """A wrong value, short and safe enough for a message."""
     if isinstance(value, str):
         if "://" in value or "whsec_" in value:

@@ -14,8 +14,8 @@ import orjson
 from multidict import CIMultiDict, istr
 from yarl import URL
 
-from keyspace_cron.model.urls import MASK, split_url
-from keyspace_cron.targets.context import Fail, RunContext
+from keyspace_cron.targets.base import Fail, RunContext
+from keyspace_cron.targets.webhook.urls import MASK, split_url
 from keyspace_cron.timing.instants import from_ms
 
 USER_AGENT = "keyspace-cron"

@@ -5,11 +5,11 @@ from base64 import b64decode
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Self
 
+from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.arguments import json_copy
 from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, Kind, Model, option
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.model.kinds import Loose, choice
-from keyspace_cron.model.urls import MASK, checked_url, split_url
+from keyspace_cron.model.fields import Loose, choice
+from keyspace_cron.targets.webhook.urls import MASK, checked_url, split_url
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,200}")
 _HEADERS_WE_SET = frozenset(

@@ -1,48 +1,73 @@
 """Every error that keyspace-cron raises on purpose. Messages are safe to print: none holds a secret."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
 
 class KeyspaceCronError(Exception):
-    """The base of all our errors."""
+    """The base of all our errors. Its parts are kept apart, so that nobody has to parse the message."""
+
+    code: ClassVar[str] = "error"
+
+    def __init__(self, what: str = "", fix: str = "") -> None:
+        super().__init__(f"{what}; {fix}" if fix else what)
+        self.what = what
+        self.fix = fix
 
 
-class Problem(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Problem:
     """One thing wrong with some input."""
 
     place: str  # such as `cron`, `webhook.url` or `[3].timezone`; empty for the input as a whole
     message: str  # the value and the fix
+    code: str = "invalid"  # another word if a program treats this problem specially, such as "masked"
+    inner: "Problem | None" = field(default=None, compare=False, repr=False)  # as it was before `within`
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}" if self.place else self.message
+
+    def within(self, place: str) -> "Problem":
+        """The same problem, as part of a larger input."""
+        return Problem(f"{place}.{self.place}" if self.place else place, self.message, self.code, self)
 
 
 class InvalidInput(KeyspaceCronError, ValueError):
     """The input is wrong, and nothing was stored."""
 
+    code = "invalid_input"
+
     def __init__(self, problems: str | Iterable[Problem]) -> None:
         self.problems = [Problem("", problems)] if isinstance(problems, str) else list(problems)
-        super().__init__(self.problems)
+        super().__init__("\n".join(map(str, self.problems)))
 
-    def __str__(self) -> str:
-        return "\n".join(map(str, self.problems))
+    @classmethod
+    def at(cls, place: str, message: str, code: str = "invalid") -> Self:
+        """An error with a single problem."""
+        return cls([Problem(place, message, code)])
 
     def within(self, place: str) -> list[Problem]:
         """The same problems, as part of a larger input."""
-        return [Problem(f"{place}.{inner}" if inner else place, text) for inner, text in self.problems]
+        return [problem.within(place) for problem in self.problems]
 
 
 class NotFound(KeyspaceCronError, LookupError):
     """No job, group, host or node has that name."""
 
+    code = "not_found"
+
 
 class Conflict(KeyspaceCronError):
     """The request is well formed, but what is stored forbids it."""
 
+    code = "conflict"
+
 
 class Modified(Conflict):
     """The record changed after the caller read it."""
+
+    code = "modified"
 
 
 class StoreError(KeyspaceCronError):
@@ -52,6 +77,10 @@ class StoreError(KeyspaceCronError):
 class StoreUnavailable(StoreError, ConnectionError):
     """Redis is away. A write that was under way may or may not have happened."""
 
+    code = "store_unavailable"
+
 
 class StoreRefused(StoreError):
     """Redis answered, and someone has to change something: a password, a permission, its memory."""
+
+    code = "store_refused"

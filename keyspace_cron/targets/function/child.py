@@ -14,13 +14,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial, reduce
 from importlib.machinery import all_suffixes
+from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from keyspace_cron.targets import orm
-from keyspace_cron.targets.context import CURRENT, Fail, Retry, RunContext
-from keyspace_cron.targets.failures import HandlerError, describe_failure
-from keyspace_cron.targets.modules import import_as
+from keyspace_cron.targets.base import CURRENT, Fail, HandlerError, Retry, RunContext, describe_failure
+from keyspace_cron.targets.function import django as orm
 
 LENGTH = struct.Struct("!I")
 SCRIPT_MODULE = "__keyspace_cron_main__"  # not `__main__`, so that a script's guarded part does not run
@@ -148,3 +147,16 @@ def _import(name: str, file: str | None) -> ModuleType:
     if not file.endswith(tuple(all_suffixes())):
         raise Fail(f"{file} cannot be loaded in a process: give it a name that ends in .py")
     return import_as(name, file)
+
+
+def import_as(name: str, file: str) -> ModuleType:
+    """Run a file as the module `name`. If it fails, no half-made module stays behind."""
+    spec = spec_from_file_location(name, file)
+    assert spec and spec.loader  # always, for a file with a module's suffix
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from keyspace_cron.model.errors import InvalidInput, Problem
-from keyspace_cron.model.urls import MASK, Url, split_url
+from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.targets.webhook.urls import MASK, Url, split_url
 
 _WEBHOOK_FIELDS = ("webhook", "notify")
 _HARMLESS_VALUES = ("", "{host}", "{run_id}")

@@ -4,18 +4,20 @@ A stored job, group or host has its own fields at the top level, beside its stat
 be edited and stored again. Instants are ISO 8601 in UTC, and measured durations are numbers of seconds.
 """
 
+from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from keyspace_cron.errors import Problem
 from keyspace_cron.model.base import Model
-from keyspace_cron.model.errors import Problem
+from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
+from keyspace_cron.model.inheritable import Inheritable
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.kinds import write_instant
-from keyspace_cron.model.masking import masked
 from keyspace_cron.model.run import Run
+from keyspace_cron.model.secrets import masked
 from keyspace_cron.model.views import Edit, StoredGroup, StoredHost, StoredJob
 
 
@@ -45,10 +47,10 @@ def document(view: Any) -> dict[str, Any]:
         case Model():
             return masked(view.to_dict())
         case Problem():
-            return view._asdict()
+            return {"place": view.place, "message": view.message}
     plain = {field.name: _plain(getattr(view, field.name)) for field in fields(view)}
     if isinstance(view, Run):
-        plain["duration"] = _plain(view.duration)
+        plain |= {"duration": _plain(view.duration), "triggered": view.triggered, "reason": view.reason}
     elif isinstance(view, Edit):
         plain |= {"before": masked(view.before), "after": masked(view.after)}
     return plain
@@ -78,3 +80,21 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}
     return document(value)
+
+
+NOT_SCHEDULE = frozenset({*Inheritable.model_fields, "group", "host", "description"})
+
+
+def schedule_alone(fields: Mapping[str, Any]) -> Job:
+    """A stand-in job that fires when one with these fields would, whatever is wrong with the others."""
+    schedule = {name: value for name, value in fields.items() if name not in NOT_SCHEDULE}
+    return Job.parse(schedule | {"handler": "preview"})
+
+
+def preview_document(job: Job, fires: list[datetime]) -> dict[str, Any]:
+    return {
+        "description": job.describe(),
+        "timezone": job.timezone,
+        "next_fires": [write_instant(fire.astimezone(UTC)) for fire in fires],
+        "local_fires": [fire.isoformat() for fire in fires],
+    }

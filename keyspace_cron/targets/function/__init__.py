@@ -1,0 +1,1 @@
+"""The target that calls a Python function."""

@@ -1,0 +1,1 @@
+"""The target that makes an HTTP request."""
