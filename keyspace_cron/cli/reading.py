@@ -1,8 +1,7 @@
 """Looking at jobs and their runs."""
 
 from datetime import datetime
-from typing import Annotated, Any
-from zoneinfo import ZoneInfo
+from typing import Annotated
 
 from keyspace_cron.cli import rows
 from keyspace_cron.cli.connection import connected
@@ -21,11 +20,9 @@ from keyspace_cron.cli.tables import print_facts, print_table, print_views
 from keyspace_cron.cli.terminal import json_text, print_json, say
 from keyspace_cron.client.base import missing, within
 from keyspace_cron.client.client import Client
-from keyspace_cron.model.definition import effective
-from keyspace_cron.model.secrets import masked
 from keyspace_cron.model.views import StoredJob
 from keyspace_cron.present.documents import document
-from keyspace_cron.present.words import last_failure, when
+from keyspace_cron.present.words import Setting, job_settings, last_failure, latest_runs, local_time, when
 
 commands = command_set()
 
@@ -69,8 +66,8 @@ async def show(client: Client, id: JobId, as_json: Json = False) -> None:
     if stored.definition:
         group = await client.get_group(stored.job.group) if stored.job.group else None
         say()
-        print_facts(_settings(document(stored.job), masked(group.group.to_dict()) if group else {}))
-    if latest := stored.active[::-1] + stored.history:
+        print_facts(_settings(job_settings(stored.job, group.group if group else None)))
+    if latest := latest_runs(stored):
         say()
         print_table(rows.RUN, [rows.run(run, stats) for run in latest])
     if stored.failing:
@@ -126,18 +123,17 @@ def _state(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:
         facts |= {"description": job.description, "schedule": job.describe(), "cron": job.cron}
         facts |= {"group": job.group, "host": job.host}
         for name, fire in (("next fire", stored.next_fire), ("last fire", stored.last_fire)):
-            facts[name] = when(fire.astimezone(ZoneInfo(job.timezone)), now) if fire else None
+            facts[name] = when(local_time(fire, job), now) if fire else None
     facts["source"] = _SOURCES[stored.source]
     return [(name, value) for name, value in facts.items() if value]
 
 
-def _settings(job: dict[str, Any], group: dict[str, Any]) -> list[tuple[str, str]]:
-    facts = []
-    for name, (value, source) in effective(job, group).items():
+def _settings(settings: list[Setting]) -> list[tuple[str, str]]:
+    facts: dict[str, str] = {}
+    for name, value, source in settings:
         text = value if isinstance(value, str) else json_text(value)
-        if source != "job":
-            text += " (default)" if source == "default" else " (from the group)"
-        elif name in ("args", "kwargs") and name in group:
-            text += f" with the group's {json_text(group[name])}"
-        facts.append((name, text))
-    return facts
+        if name in facts:
+            facts[name] += f" with the group's {text}"
+        else:
+            facts[name] = text + {"job": "", "group": " (from the group)", "default": " (default)"}[source]
+    return list(facts.items())

@@ -1,13 +1,23 @@
-"""Times, runs and their reasons in the words that the command line and the dashboard share."""
+"""What the command line and the dashboard both say about times, runs and jobs, and how it is worked out."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
-from keyspace_cron.model.definition import HANDLER_TARGET
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.model.definition import HANDLER_TARGET, effective
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import FAILURES, Run
-from keyspace_cron.model.views import Stats
+from keyspace_cron.model.secrets import masked
+from keyspace_cron.model.views import Stats, StoredJob
+from keyspace_cron.timing.durations import DAY_MS
+from keyspace_cron.timing.instants import LAST_MS, from_ms, to_ms
+from keyspace_cron.timing.schedule import Schedule
 
 _UNITS_S = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+_PAUSES = ("job_pause", "group_pause", "host_pause")
 
 
 def some(names: list[str], limit: int = 10) -> str:
@@ -49,6 +59,17 @@ def when(moment: datetime, now: datetime) -> str:
     return f"{exact(moment)} ({relative(moment, now)})"
 
 
+def local_time(moment: datetime, job: Job) -> datetime:
+    """An instant in the job's own time zone."""
+    # East of Greenwich, datetime cannot hold the local time of the calendar's last hours.
+    return moment.astimezone(ZoneInfo(job.timezone) if to_ms(moment) < LAST_MS - DAY_MS else UTC)
+
+
+def latest_runs(stored: StoredJob) -> list[Run]:
+    """A job's active runs and then its history, newest first."""
+    return stored.active[::-1] + stored.history
+
+
 def last_failure(runs: list[Run]) -> Run | None:
     return next((run for run in runs if run.status in FAILURES), None)
 
@@ -63,9 +84,48 @@ def waiting_for(run: Run, stats: Stats) -> str:
     """What a waiting run waits for, as the end of a sentence that starts with "Waiting"."""
     if run.retry_at and run.retry_at > stats.now:
         return f"to retry {relative(run.retry_at, stats.now)}"
-    reason = run.reason or "for a node"
     wait = run.waiting_for
     target = wait.subject if wait and wait.kind == "node" and run.cause != "notice" else None
     if target and any(queue.target == target and not queue.served for queue in stats.queues):
         return f"because no working node can run {target_name(target)}"
-    return reason if reason.startswith(("for ", "to ")) else f"({reason})"
+    if run.cause == "notice" or run.cancelling or (wait and wait.kind in _PAUSES):
+        return f"({run.reason})"  # These reasons are statements, which cannot follow "Waiting".
+    return run.reason or "for a node"
+
+
+def next_fires(stored: StoredJob, count: int) -> list[datetime]:
+    """The fire that a stored job waits for and those that follow it, in the job's own time zone."""
+    job = stored.definition
+    if job is None or stored.next_fire is None:
+        return []
+    try:
+        schedule = Schedule(job.canonical)
+    except ValueError as error:  # The schedule needs an extra that is not installed here.
+        raise InvalidInput(str(error)) from None
+    if schedule.max_runs:
+        count = min(count, schedule.max_runs - stored.run_count)
+    fires_ms, shift_ms = [to_ms(stored.next_fire)], schedule.shift_ms(stored.id)
+    while len(fires_ms) < count and (fire_ms := schedule.after(fires_ms[-1], shift_ms)) is not None:
+        fires_ms.append(fire_ms)
+    return [local_time(from_ms(fire_ms), job) for fire_ms in fires_ms]
+
+
+class Setting(NamedTuple):
+    name: str
+    value: Any  # As JSON, with secrets masked.
+    source: Literal["job", "group", "default"]
+
+
+def job_settings(job: Job, group: Group | None) -> list[Setting]:
+    """Each setting that applies to a job, and where it comes from.
+
+    A job's arguments are combined with its group's, so when both have some, the group's follow the job's
+    under the same name.
+    """
+    shared = masked(group.to_dict()) if group else {}
+    settings = []
+    for name, (value, source) in effective(masked(job.to_dict()), shared).items():
+        settings.append(Setting(name, value, source))
+        if name in ("args", "kwargs") and source == "job" and name in shared:
+            settings.append(Setting(name, shared[name], "group"))
+    return settings
