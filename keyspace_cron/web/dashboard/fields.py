@@ -7,6 +7,7 @@ import orjson
 
 from keyspace_cron.errors import Problem
 from keyspace_cron.model.job import SCHEDULES
+from keyspace_cron.present.forms import read_headers
 
 Texts = Mapping[str, str]
 
@@ -197,8 +198,7 @@ def _read(field: Field, text: str) -> Any:
             place = f"line {error.lineno}, column {error.colno}"
             raise ValueError(f"is not JSON ({place}); names and text need double quotes") from None
     if field.shape == "headers":
-        headers = {name.strip(): value for name, colon, value in (x.partition(":") for x in lines) if colon}
-        if len(headers) != len(lines):
+        if (headers := read_headers(lines)) is None:
             raise ValueError("write each header once, on a line of its own, as Name: value")
         return headers
     return lines if field.shape == "lines" else text
