@@ -1,6 +1,6 @@
 """Text for people: tidying what they type, quoting it in a message, and guessing what was meant."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 
 _MAX_SHOWN = 60
@@ -37,3 +37,8 @@ def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | No
         return None
     matches = get_close_matches(name[:_MAX_SHOWN].strip().lower(), list(known), n=1, cutoff=cutoff)
     return matches[0] if matches else None
+
+
+def join_words(words: Sequence[str], conjunction: str = "and") -> str:
+    """For instance "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), words[-1])))

@@ -18,7 +18,7 @@ from keyspace_cron.store import reading, writing
 from keyspace_cron.store.reading import Definition
 from keyspace_cron.store.writing import Configuration, Kind, Mode
 from keyspace_cron.text import safe_repr
-from keyspace_cron.timing.rates import parse_rate
+from keyspace_cron.timing.durations import parse_rate
 
 log = logging.getLogger("keyspace_cron")
 

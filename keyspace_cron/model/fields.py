@@ -10,7 +10,8 @@ from keyspace_cron.model.arguments import json_copy, plain_text
 from keyspace_cron.model.base import Kind, Model
 from keyspace_cron.text import nearest, safe_repr
 from keyspace_cron.timing.durations import format_duration, parse_duration
-from keyspace_cron.timing.instants import canonical_zone, parse_instant
+from keyspace_cron.timing.instants import parse_instant
+from keyspace_cron.timing.zones import canonical_zone
 
 MAX_NAME = 200
 _DIGITS = r"^\s*[0-9]{1,15}\s*$"

@@ -7,7 +7,7 @@ from keyspace_cron.errors import Problem
 from keyspace_cron.model.base import Kind, option
 from keyspace_cron.model.fields import NAME, TEXT, text, whole_number
 from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
-from keyspace_cron.timing.rates import parse_rate
+from keyspace_cron.timing.durations import parse_rate
 
 
 class Group(Inheritable):

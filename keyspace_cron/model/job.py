@@ -29,10 +29,10 @@ from keyspace_cron.model.fields import (
 from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
 from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.cron import parse_cron
-from keyspace_cron.timing.describe import describe
 from keyspace_cron.timing.durations import DAY_MS
-from keyspace_cron.timing.instants import LAST_MS, canonical_zone, from_ms, parse_dates, to_ms
-from keyspace_cron.timing.schedule import Schedule
+from keyspace_cron.timing.instants import LAST_MS, from_ms, parse_dates, to_ms
+from keyspace_cron.timing.schedule import Schedule, describe
+from keyspace_cron.timing.zones import canonical_zone
 
 SCHEDULES = ("cron", "every", "at", "delay", "solar", "manual")
 _SCHEDULES = frozenset(SCHEDULES)

@@ -9,8 +9,7 @@ from keyspace_cron.store import records
 from keyspace_cron.store.records import CANCELLED, FAILED, LOST, NEVER, RESULT, RUN_NOTICE, TIMED_OUT
 from keyspace_cron.store.session import Given
 from keyspace_cron.targets.base import Fail, Retry, cut, describe_failure
-from keyspace_cron.timing.backoff import backoff_ms
-from keyspace_cron.timing.durations import format_duration
+from keyspace_cron.timing.durations import backoff_ms, format_duration
 
 NOTICE_RETRIES, NOTICE_BACKOFF_MS, NOTICE_TIMEOUT_MS = 8, 5000, 30_000
 _UNREADABLE = Settings(b'{"handler":"","recurring":true}')

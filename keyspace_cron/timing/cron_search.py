@@ -7,6 +7,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from keyspace_cron.timing.cron_days import Calendar
+from keyspace_cron.timing.instants import ceil_s
 from keyspace_cron.timing.zones import DAY_S, Span, span_at
 
 # A search takes a few hops, and a few more for each match that falls in a gap. Only an expression whose
@@ -90,3 +91,20 @@ class Cron:
             return rank * len(self.seconds)
         rank = (rank + bisect_left(self.minutes, minute)) * len(self.seconds)
         return rank + bisect_left(self.seconds, time_s % 60) if minute in self.minutes else rank
+
+
+class CronRule:
+    """The rule of `cron`: an expression in one time zone."""
+
+    anchored = False
+
+    def __init__(self, cron: Cron, zone: str) -> None:
+        self._cron = cron
+        self._zone = zone
+
+    def next_ms(self, from_ms: int, anchor_ms: int) -> int | None:
+        fire_s = self._cron.next_s(self._zone, ceil_s(from_ms))
+        return None if fire_s is None else fire_s * 1000
+
+    def count(self, from_ms: int, end_ms: int, anchor_ms: int) -> int:
+        return self._cron.count(self._zone, ceil_s(from_ms), ceil_s(end_ms))

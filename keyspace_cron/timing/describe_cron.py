@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby, product
 
+from keyspace_cron.text import join_words
 from keyspace_cron.timing.cron import parse_cron
 from keyspace_cron.timing.cron_days import Calendar
 from keyspace_cron.timing.cron_fields import DayItem, expand_days, expand_weekdays
@@ -35,11 +36,6 @@ def describe_cron(text: str) -> str:
     if calendar.years:
         parts.append(f"in {join_words(_ranges(calendar.years))}")
     return ", ".join(parts)
-
-
-def join_words(words: Sequence[str], conjunction: str = "and") -> str:
-    """For instance "a, b and c"."""
-    return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
 def _listed_times(cron: Cron) -> str:

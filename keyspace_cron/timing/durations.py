@@ -1,11 +1,13 @@
-"""Lengths of time, as people type them and as they are stored."""
+"""Lengths of time: durations as they are typed, stored and described, rates, and the wait before a retry."""
 
 import re
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
+from random import uniform
+from typing import NamedTuple
 
-from keyspace_cron.text import safe_repr, squeeze
+from keyspace_cron.text import counted, safe_repr, squeeze
 
 SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
@@ -28,13 +30,22 @@ _UNITS_MS = {
     )
     for name in names.split()
 }
-_CANONICAL_UNITS = (("d", DAY_MS), ("h", HOUR_MS), ("m", MINUTE_MS), ("s", SECOND_MS), ("ms", 1))
+_CANONICAL_UNITS = (
+    ("d", "day", DAY_MS),
+    ("h", "hour", HOUR_MS),
+    ("m", "minute", MINUTE_MS),
+    ("s", "second", SECOND_MS),
+    ("ms", "millisecond", 1),
+)
 _CALENDAR_UNIT = re.compile(r"mo|mon|mos|mths?|months?|y|yrs?|years?")
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _SECONDS = re.compile(rf"{_NUMBER}(?:e[+-]?[0-9]{{1,3}})?")
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+)(?:,? and |, ?| )?")
 _ISO_UNITS = ("years", "months", "w", "d", "h", "m", "s")
 _ISO = re.compile("p(?:Ny)?(?:Nm)?(?:Nw)?(?:Nd)?(?:t(?:Nh)?(?:Nm)?(?:Ns)?)?".replace("N", f"({_NUMBER})"))
+_RATE = re.compile(r"([0-9]{1,9})(?: runs?)?(?: ?/ ?| per | every | an? )(.+)")
+_RATE_EXAMPLES = 'write it like "10/s", "100 per minute" or "5/10s"'
+_BACKOFF_SPREAD = 1.2
 
 
 def parse_duration(value: str | int | float | timedelta) -> timedelta:
@@ -56,10 +67,10 @@ def format_duration(duration: timedelta) -> str:
     """The canonical spelling, such as `1h30m` or `250ms`."""
     rest_ms = round(duration / ONE_MS)
     text = ""
-    for name, unit_ms in _CANONICAL_UNITS:
+    for symbol, _, unit_ms in _CANONICAL_UNITS:
         count, rest_ms = divmod(rest_ms, unit_ms)
         if count:
-            text += f"{count}{name}"
+            text += f"{count}{symbol}"
     return text or "0s"
 
 
@@ -67,6 +78,17 @@ def format_duration(duration: timedelta) -> str:
 def duration_ms(text: str) -> int:
     """A stored duration in milliseconds."""
     return parse_duration(text) // ONE_MS
+
+
+@lru_cache(maxsize=1024)
+def describe_duration(text: str) -> str:
+    """A stored duration in words, such as "1 hour 30 minutes"."""
+    rest_ms, words = duration_ms(text), []
+    for _, name, unit_ms in _CANONICAL_UNITS:
+        count, rest_ms = divmod(rest_ms, unit_ms)
+        if count:
+            words.append(counted(count, name))
+    return " ".join(words) or "0 seconds"
 
 
 def _read_ms(value: object) -> Decimal:
@@ -113,3 +135,47 @@ def _split(text: str) -> list[tuple[str, str]]:
     if _SECONDS.fullmatch(rest):
         raise ValueError(f'{rest} has no unit, which is ambiguous; write it like "1h30m"')
     raise ValueError(_EXAMPLES)
+
+
+class Rate(NamedTuple):
+    """At most `runs` starts in `period_ms`."""
+
+    runs: int
+    period_ms: int
+
+    def __str__(self) -> str:
+        period = format_duration(timedelta(milliseconds=self.period_ms))
+        return f"{self.runs}/{period[1:] if period[0] == '1' and period[1:].isalpha() else period}"
+
+
+def parse_rate(text: str) -> Rate:
+    """Read a number of runs and the period they are spread over."""
+    try:
+        if not isinstance(text, str) or len(text) > _MAX_CHARS:
+            raise ValueError(_RATE_EXAMPLES)
+        return _read_rate(text)
+    except ValueError as cause:
+        raise ValueError(f"{safe_repr(text)} is not a valid rate: {cause}") from None
+
+
+@lru_cache(maxsize=1024)
+def _read_rate(text: str) -> Rate:
+    match = _RATE.fullmatch(squeeze(text).lower())
+    if not match:
+        raise ValueError(_RATE_EXAMPLES)
+    runs, period = match.groups()
+    rate = Rate(int(runs), duration_ms(f"1{period}" if period.isalpha() else period))
+    if not rate.runs or not rate.period_ms:
+        raise ValueError(f"the runs and the period must be above zero; {_RATE_EXAMPLES}")
+    return rate
+
+
+def backoff_ms(first_ms: int, failures: int) -> int:
+    """The wait after `failures` failed attempts: tripled each time, and up to a fifth longer at random.
+
+    Growth stops at an hour, or at `first_ms` if the job asks for more than that from the start.
+    """
+    cap_ms = max(HOUR_MS, first_ms)
+    # Leave room for the spread under the cap, so that runs which failed together stay apart.
+    wait_ms = min(first_ms * 3 ** min(failures - 1, 20), cap_ms / _BACKOFF_SPREAD)
+    return min(max(round(wait_ms * uniform(1, _BACKOFF_SPREAD)), first_ms), cap_ms)

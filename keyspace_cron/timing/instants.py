@@ -1,12 +1,13 @@
-"""Instants, dates and zone names, as people type them."""
+"""Instants and dates, as they are typed, stored and described."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cache
+from functools import lru_cache
+from zoneinfo import ZoneInfo
 
-from keyspace_cron.text import nearest, safe_repr, squeeze
+from keyspace_cron.text import safe_repr, squeeze
 from keyspace_cron.timing.durations import DAY_MS, ONE_MS
-from keyspace_cron.timing.zones import LAST_DAY, wall_to_instant_s
+from keyspace_cron.timing.zones import LAST_DAY, canonical_zone, wall_to_instant_s
 
 LAST_MS = (LAST_DAY + 1) * DAY_MS - 1
 MONTHS = (
@@ -45,23 +46,28 @@ def to_ms(moment: datetime) -> int:
     return (moment - _EPOCH) // ONE_MS
 
 
-def from_ms(instant_ms: int) -> datetime:
+def from_ms(time_ms: int) -> datetime:
     """UTC milliseconds as an aware datetime in UTC."""
-    return _EPOCH + instant_ms * ONE_MS
+    return _EPOCH + time_ms * ONE_MS
 
 
-def canonical_zone(name: str) -> str:
-    """The IANA spelling of a zone's name, given in any letter case."""
-    if name == "UTC":
-        return name
-    key = squeeze(str(name)).lower().replace(" ", "_")[:_MAX_CHARS]
-    if zone := _zones().get(key):
-        return zone
-    names = {zone.rpartition("/")[2].lower(): zone for zone in _zones().values()} | _zones()
-    # "UTC+2" is close to "Etc/GMT+2", which lies two hours the other way.
-    near = None if re.search("[+-][0-9]", key) else nearest(key, names, cutoff=0.75)
-    fix = f"did you mean {names[near]!r}?" if near else 'give an IANA name such as "Europe/Berlin"'
-    raise ValueError(f"{safe_repr(name)} is not a known time zone; {fix}")
+def instant_ms(text: str) -> int:
+    """A stored instant as UTC milliseconds."""
+    return (datetime.fromisoformat(text) - _EPOCH) // ONE_MS
+
+
+def ceil_s(time_ms: int) -> int:
+    """The first whole second at or after an instant."""
+    return (time_ms + 999) // 1000
+
+
+@lru_cache(maxsize=1024)
+def describe_instant(text: str, zone: str) -> str:
+    """A stored instant as the clocks of a zone show it."""
+    if instant_ms(text) > LAST_MS - DAY_MS:
+        return "the end of 9999"  # East of Greenwich, datetime could not hold the local time.
+    local = datetime.fromisoformat(text).astimezone(ZoneInfo(zone))
+    return f"{local:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
 
 
 def parse_instant(value: str | datetime | date, zone: str | None) -> datetime:
@@ -72,16 +78,16 @@ def parse_instant(value: str | datetime | date, zone: str | None) -> datetime:
         if wall.year < 1969:
             raise ValueError(_YEARS)
         if offset is not None:
-            instant_ms = wall_ms - offset // ONE_MS
+            time_ms = wall_ms - offset // ONE_MS
         elif zone is None:
             raise ValueError('it has no UTC offset; add one ("Z", "+01:00") or set `timezone`')
         else:
-            instant_ms = wall_to_instant_s(canonical_zone(zone), wall_ms // 1000) * 1000 + wall_ms % 1000
-        if not 0 <= instant_ms <= LAST_MS:
+            time_ms = wall_to_instant_s(canonical_zone(zone), wall_ms // 1000) * 1000 + wall_ms % 1000
+        if not 0 <= time_ms <= LAST_MS:
             raise ValueError(_YEARS)
     except ValueError as cause:
         raise ValueError(f"{safe_repr(value)} is not a valid time: {cause}") from None
-    return from_ms(instant_ms)
+    return from_ms(time_ms)
 
 
 def parse_dates(value: str | date) -> tuple[date, date]:
@@ -100,15 +106,6 @@ def parse_dates(value: str | date) -> tuple[date, date]:
     except ValueError as cause:
         raise ValueError(f"{safe_repr(value)} is not a valid date or range of dates: {cause}") from None
     return days[0], days[-1]
-
-
-@cache
-def _zones() -> dict[str, str]:
-    # tzdata's index is one small file, where zoneinfo.available_timezones() opens every zone.
-    from pkgutil import get_data
-
-    names = (get_data("tzdata", "zones") or b"").decode().split()
-    return {name.lower(): name for name in names if name != "Factory"} | {"z": "UTC"}
 
 
 def _read_wall(value: object) -> tuple[datetime, timedelta | None]:

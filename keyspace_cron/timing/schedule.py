@@ -1,20 +1,20 @@
 """When a job fires: its rule, within its bounds, less its excluded dates, shifted by its jitter."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from operator import itemgetter
-from typing import Any
 
-from keyspace_cron.timing.durations import duration_ms
-from keyspace_cron.timing.instants import LAST_MS, parse_dates, to_ms
-from keyspace_cron.timing.rules import CronRule, IntervalRule, Rule, SolarRule
+from keyspace_cron.text import counted, join_words
+from keyspace_cron.timing.durations import describe_duration, duration_ms
+from keyspace_cron.timing.instants import LAST_MS, describe_instant, instant_ms, parse_dates
+from keyspace_cron.timing.kinds import Fields, kind_of, zone_of
 from keyspace_cron.timing.zones import DAY_S, EPOCH_ORDINAL, wall_to_instant_s
 
 Window = tuple[int, int]
 """Instants from the first up to but not including the second."""
 
+_MAX_DATES_LISTED = 3
 _window_end = itemgetter(1)
 
 
@@ -26,37 +26,37 @@ class Schedule:
     """
 
     __slots__ = (
-        "_at_ms",
-        "_every_ms",
         "_jitter_ms",
         "_known",
+        "_once_ms",
         "_rule",
         "_start_ms",
         "_windows",
+        "manual",
         "max_runs",
         "recurring",
+        "rule_key",
     )
 
-    def __init__(self, fields: Mapping[str, Any]) -> None:
-        zone = fields.get("timezone", "UTC")
-        self._rule: Rule | None = None
-        self._every_ms = 0
-        if "cron" in fields:
-            self._rule = CronRule(fields["cron"], zone)
-        elif "every" in fields:
-            self._rule = interval = IntervalRule(fields["every"])
-            self._every_ms = interval.every_ms
-        elif "solar" in fields:
-            self._rule = SolarRule(fields["solar"])
-        self.recurring: bool = self._rule is not None
+    def __init__(self, fields: Fields) -> None:
+        kind = kind_of(fields)
+        self._rule = kind.rule(fields) if kind.rule else None
+        self._once_ms = kind.instant_ms(fields) if kind.instant_ms else None
+        self.recurring = self._rule is not None
+        self.manual = kind.manual
+        # Two schedules have the same key if they differ only in what is applied on top of the rule.
+        self.rule_key = f"{kind.field}|{kind.identify(fields)}" if kind.identify else ""
         self.max_runs: int = fields.get("max_runs", 0)
         self._jitter_ms = duration_ms(fields["jitter"]) if "jitter" in fields else 0
-        self._at_ms = _instant_ms(fields["at"]) if "at" in fields else None
-        self._start_ms = _instant_ms(fields["start"]) if "start" in fields else None
+        self._start_ms = instant_ms(fields["start"]) if "start" in fields else None
         last_ms = LAST_MS - self._jitter_ms
         if "end" in fields:
-            last_ms = min(last_ms, _instant_ms(fields["end"]))
-        self._windows = _open_windows(self._start_ms or 0, last_ms + 1, fields.get("exclude", ()), zone)
+            last_ms = min(last_ms, instant_ms(fields["end"]))
+        first_ms = self._start_ms or 0
+        if "exclude" in fields:
+            self._windows = _open_windows(first_ms, last_ms + 1, fields["exclude"], zone_of(fields))
+        else:
+            self._windows = [(first_ms, last_ms + 1)] if first_ms <= last_ms else []
         # The last search, as (from, fire): no other fire lies between. One tuple, so threads can share it.
         self._known = (0, -1)
 
@@ -69,13 +69,13 @@ class Schedule:
 
     def first(self, now_ms: int, shift_ms: int) -> int | None:
         """The first fire of a job stored at `now_ms`. Only that of a one-off can be in the past."""
-        if self._at_ms is not None:
-            window = self._window_from(self._at_ms)
-            return self._at_ms + shift_ms if window and window[0] <= self._at_ms else None
+        if self._once_ms is not None:
+            window = self._window_from(self._once_ms)
+            return self._once_ms + shift_ms if window and window[0] <= self._once_ms else None
         start_ms = self._start_ms
         if start_ms is None:
             anchor_ms = now_ms
-            from_ms = now_ms + 1 if self._every_ms else now_ms - shift_ms + 1
+            from_ms = now_ms + 1 if self._rule and self._rule.anchored else now_ms - shift_ms + 1
         else:
             anchor_ms = start_ms
             from_ms = start_ms if start_ms + shift_ms >= now_ms else now_ms - shift_ms + 1
@@ -88,8 +88,8 @@ class Schedule:
         `pending_ms` and `done_ms` are the fire that it was waiting for and the last that it had, unshifted.
         """
         anchor_ms = done_ms if pending_ms is None else pending_ms
-        if self._at_ms is not None or anchor_ms is None:
-            return None if done_ms is not None and done_ms == self._at_ms else self.first(now_ms, shift_ms)
+        if self._once_ms is not None or anchor_ms is None:
+            return None if done_ms is not None and done_ms == self._once_ms else self.first(now_ms, shift_ms)
         from_ms = max(min(pending_ms or LAST_MS, now_ms + 1), (done_ms or 0) + 1)
         fire_ms = self._next_ms(from_ms, anchor_ms)
         return None if fire_ms is None else fire_ms + shift_ms
@@ -126,14 +126,14 @@ class Schedule:
         while self._rule and fire_ms is not None and (window := self._window_from(fire_ms)):
             fire_ms = self._rule.next_ms(max(fire_ms, window[0]), anchor_ms)
             if fire_ms is not None and fire_ms < window[1]:
-                if not self._every_ms:  # Jobs that share an interval each have a grid of their own.
+                if not self._rule.anchored:  # Otherwise the answer holds for this job alone.
                     self._known = (from_ms, fire_ms)
                 return fire_ms
         return None
 
-    def _window_from(self, instant_ms: int) -> Window | None:
+    def _window_from(self, time_ms: int) -> Window | None:
         """The open window that holds an instant, or else the next one."""
-        index = bisect_right(self._windows, instant_ms, key=_window_end)
+        index = bisect_right(self._windows, time_ms, key=_window_end)
         return self._windows[index] if index < len(self._windows) else None
 
     def _count(self, from_ms: int, end_ms: int, anchor_ms: int) -> int:
@@ -156,14 +156,10 @@ class Schedule:
         return from_ms
 
 
-def _instant_ms(text: str) -> int:
-    return to_ms(datetime.fromisoformat(text))
-
-
 def _open_windows(from_ms: int, end_ms: int, exclude: Iterable[str], zone: str) -> list[Window]:
     """What is left of the bounds once the excluded local dates are cut out, in order."""
     windows = []
-    for first, last in sorted(map(parse_dates, exclude)) if exclude else ():
+    for first, last in sorted(map(parse_dates, exclude)):
         closes_ms = min(_midnight_ms(first.toordinal(), zone), end_ms)
         if from_ms < closes_ms:
             windows.append((from_ms, closes_ms))
@@ -175,3 +171,28 @@ def _open_windows(from_ms: int, end_ms: int, exclude: Iterable[str], zone: str) 
 
 def _midnight_ms(ordinal: int, zone: str) -> int:
     return wall_to_instant_s(zone, (ordinal - EPOCH_ORDINAL) * DAY_S) * 1000
+
+
+def describe(fields: Fields) -> str:
+    """Describe a job's canonical JSON fields. Times are on the 24-hour clock of the job's zone."""
+    kind, zone = kind_of(fields), zone_of(fields)
+    parts = [kind.describe(fields)]
+    if "start" in fields:
+        parts.append(f"from {describe_instant(fields['start'], zone)}")
+    if "end" in fields:
+        parts.append(f"until {describe_instant(fields['end'], zone)}")
+    if fields.get("exclude"):
+        parts.append(f"except {_describe_dates(fields['exclude'])}")
+    if runs := fields.get("max_runs"):
+        parts.append(f"at most {counted(runs, 'run')}")
+    if "jitter" in fields and duration_ms(fields["jitter"]):
+        parts.append(f"delayed by up to {describe_duration(fields['jitter'])}")
+    text = ", ".join(parts)
+    shows_zone = kind.shows_zone or any(name in fields for name in ("start", "end", "exclude"))
+    return f"{text} ({zone})" if shows_zone else text
+
+
+def _describe_dates(exclude: Sequence[str]) -> str:
+    listed = [item.replace("..", " to ") for item in exclude[:_MAX_DATES_LISTED]]
+    more = len(exclude) - len(listed)
+    return join_words([*listed, f"{more} more"] if more else listed)

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from math import degrees
 
 from keyspace_cron.text import safe_repr
+from keyspace_cron.timing.instants import ceil_s
 from keyspace_cron.timing.zones import DAY_S, LAST_DAY
 
 EVENTS = ("dawn", "sunrise", "noon", "sunset", "dusk")
@@ -17,7 +18,9 @@ _SEARCH_DAYS = 4 * 366  # At a pole the sun can cross the horizon between two da
 
 
 class Sun:
-    """One daily event at one place."""
+    """The rule of `solar`: one daily event at one place."""
+
+    anchored = False
 
     def __init__(self, event: str, latitude: float, longitude: float) -> None:
         if event not in EVENTS:
@@ -38,6 +41,30 @@ class Sun:
             if event_s is not None and event_s >= from_s:
                 return event_s
         return None
+
+    def next_ms(self, from_ms: int, anchor_ms: int) -> int | None:
+        event_s = self.next_s(ceil_s(from_ms))
+        return None if event_s is None else event_s * 1000
+
+    def count(self, from_ms: int, end_ms: int, anchor_ms: int) -> int:
+        total = 0
+        while (event_ms := self.next_ms(from_ms, anchor_ms)) is not None and event_ms < end_ms:
+            total, from_ms = total + 1, event_ms + 1
+        return total
+
+
+def identify_solar(event: str, latitude: float, longitude: float) -> str:
+    # Adding 0.0 gives equal numbers one spelling: 52 becomes 52.0, and -0.0 becomes 0.0.
+    return f"{event}|{latitude + 0.0}|{longitude + 0.0}"
+
+
+def describe_solar(event: str, latitude: float, longitude: float) -> str:
+    name = "solar noon" if event == "noon" else event
+    return f"At {name} at {_describe_angle(latitude, 'NS')}, {_describe_angle(longitude, 'EW')}"
+
+
+def _describe_angle(angle: float, sides: str) -> str:
+    return f"{abs(angle):g}\N{DEGREE SIGN}{sides[angle < 0]}"
 
 
 @lru_cache(maxsize=8192)

@@ -1,17 +1,21 @@
-"""A time zone as stretches of constant offset.
+"""Time zones: their names, and their rules as spans of constant offset.
 
 An *instant* counts seconds from 1970 in UTC. A *wall* time counts them on the zone's clocks.
 """
 
+import re
 from bisect import bisect_left
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
+
+from keyspace_cron.text import nearest, safe_repr, squeeze
 
 DAY_S = 86_400
 EPOCH_ORDINAL = 719_163
 LAST_DAY = 2_932_896  # 9999-12-31, in days from 1970
+_MAX_NAME_CHARS = 100
 _BLOCK_S = 32 * DAY_S
 _ONE_S = timedelta(seconds=1)
 
@@ -25,6 +29,20 @@ class Span(NamedTuple):
     """When this offset began, if that was recent."""
     earlier_offset_s: int
     """The offset before `changed_s`; the same as `offset_s` if there was no recent change."""
+
+
+def canonical_zone(name: str) -> str:
+    """The IANA spelling of a zone's name, given in any letter case."""
+    if name == "UTC":
+        return name
+    key = squeeze(str(name)).lower().replace(" ", "_")[:_MAX_NAME_CHARS]
+    if zone := _zones().get(key):
+        return zone
+    names = {zone.rpartition("/")[2].lower(): zone for zone in _zones().values()} | _zones()
+    # "UTC+2" is close to "Etc/GMT+2", which lies two hours the other way.
+    near = None if re.search("[+-][0-9]", key) else nearest(key, names, cutoff=0.75)
+    fix = f"did you mean {names[near]!r}?" if near else 'give an IANA name such as "Europe/Berlin"'
+    raise ValueError(f"{safe_repr(name)} is not a known time zone; {fix}")
 
 
 def span_at(zone: str, instant_s: int) -> Span:
@@ -45,6 +63,15 @@ def wall_to_instant_s(zone: str, wall_s: int) -> int:
     if wall_s - earlier_offset_s < changed_s:
         return wall_s - earlier_offset_s
     return max(wall_s - later_offset_s, changed_s)
+
+
+@cache
+def _zones() -> dict[str, str]:
+    # tzdata's index is one small file, where zoneinfo.available_timezones() opens every zone.
+    from pkgutil import get_data
+
+    names = (get_data("tzdata", "zones") or b"").decode().split()
+    return {name.lower(): name for name in names if name != "Factory"} | {"z": "UTC"}
 
 
 @lru_cache(maxsize=1024)

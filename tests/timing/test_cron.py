@@ -142,7 +142,7 @@ def test_fires_end_with_the_year_9999(zone):
 
 def test_a_daily_expression_loads_no_library():
     code = (
-        "import sys; from keyspace_cron.timing import describe, schedule;"
+        "import sys; from keyspace_cron.timing import schedule;"
         "schedule.Schedule({'cron': '0 3 * * *'}).first(0, 0);"
         "print(*{'croniter', 'cron_descriptor', 'astral'} & set(sys.modules))"
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keyspace_cron.timing.describe import describe
+from keyspace_cron.timing.schedule import describe
 
 
 @pytest.mark.parametrize(

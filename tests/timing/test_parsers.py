@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyspace_cron.timing.cron import parse_cron
-from keyspace_cron.timing.describe import describe
-from keyspace_cron.timing.durations import duration_ms, format_duration, parse_duration
-from keyspace_cron.timing.instants import LAST_MS, canonical_zone, from_ms, parse_dates, parse_instant, to_ms
-from keyspace_cron.timing.rates import Rate, parse_rate
+from keyspace_cron.timing.durations import Rate, duration_ms, format_duration, parse_duration, parse_rate
+from keyspace_cron.timing.instants import LAST_MS, from_ms, parse_dates, parse_instant, to_ms
+from keyspace_cron.timing.schedule import describe
+from keyspace_cron.timing.zones import canonical_zone
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from keyspace_cron.timing.backoff import backoff_ms
+from keyspace_cron.timing.durations import backoff_ms
 from keyspace_cron.timing.instants import from_ms, to_ms
 from keyspace_cron.timing.schedule import Schedule
 

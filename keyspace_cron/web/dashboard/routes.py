@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound, StoreRefused, StoreUnavailable
-from keyspace_cron.timing.describe import describe
+from keyspace_cron.timing.schedule import describe
 from keyspace_cron.web.access import TOKENS
 from keyspace_cron.web.dashboard import actions, editing, pages, render, session
 

@@ -1,0 +1,135 @@
+"""The kinds of schedule. Each is a field of a job and a row of `KINDS`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from keyspace_cron.timing.cron import parse_cron
+from keyspace_cron.timing.cron_search import CronRule
+from keyspace_cron.timing.describe_cron import describe_cron
+from keyspace_cron.timing.durations import describe_duration, duration_ms
+from keyspace_cron.timing.instants import describe_instant, instant_ms
+from keyspace_cron.timing.solar import Sun, describe_solar, identify_solar
+
+Fields = Mapping[str, Any]
+"""A job's fields in their canonical JSON form. Those that are unset are absent."""
+
+
+class Rule(Protocol):
+    """A series of instants, before bounds, exclusions and jitter. `anchor_ms` is any one of them."""
+
+    anchored: bool
+    """Whether the series depends on `anchor_ms`, so that jobs with equal fields fire at different times."""
+
+    def next_ms(self, from_ms: int, anchor_ms: int) -> int | None:
+        """The first instant at or after `from_ms`."""
+
+    def count(self, from_ms: int, end_ms: int, anchor_ms: int) -> int:
+        """How many instants lie from `from_ms` up to but not including `end_ms`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScheduleKind:
+    """One way to say when a job fires."""
+
+    field: str
+    """The field of a job that selects this kind."""
+    describe: Callable[[Fields], str]
+    """The start of the schedule's description in English."""
+    identify: Callable[[Fields], str] | None = None
+    """The fields that identify the rule, as text. An edit that keeps them keeps the job's pending fire.
+
+    Redis holds a digest of this text, so a release must never change it.
+    """
+    rule: Callable[[Fields], Rule] | None = None
+    """Builds the rule of a kind that recurs. It raises ValueError if it cannot."""
+    instant_ms: Callable[[Fields], int] | None = None
+    """Gives the only fire of a kind that does not recur."""
+    manual: bool = False
+    """Whether the job runs only when it is triggered."""
+    shows_zone: bool = False
+    """Whether the description has local times, and so must name the time zone."""
+    needs_extra: bool = False
+    """Whether the rule needs an optional library, so that a valid job may still fail to build it."""
+
+    @property
+    def recurring(self) -> bool:
+        return self.rule is not None
+
+
+class Interval:
+    """The rule of `every`: instants a fixed time apart."""
+
+    anchored = True
+
+    def __init__(self, every: str) -> None:
+        self._every_ms = duration_ms(every)
+        if not self._every_ms:
+            raise ValueError(f'{every!r} is not an interval; give one above zero, such as "5m"')
+
+    def next_ms(self, from_ms: int, anchor_ms: int) -> int:
+        return from_ms + (anchor_ms - from_ms) % self._every_ms
+
+    def count(self, from_ms: int, end_ms: int, anchor_ms: int) -> int:
+        return (self.next_ms(end_ms, anchor_ms) - self.next_ms(from_ms, anchor_ms)) // self._every_ms
+
+
+def _describe_interval(every: str) -> str:
+    length = describe_duration(every)
+    return f"Every {length.removeprefix('1 ') if length.count(' ') == 1 else length}"
+
+
+def zone_of(fields: Fields) -> str:
+    zone: str = fields.get("timezone", "UTC")
+    return zone
+
+
+KINDS: dict[str, ScheduleKind] = {
+    kind.field: kind
+    for kind in (
+        ScheduleKind(
+            field="cron",
+            describe=lambda job: describe_cron(job["cron"]),
+            identify=lambda job: f"{job['cron']}|{job.get('timezone', '')}",
+            rule=lambda job: CronRule(parse_cron(job["cron"]), zone_of(job)),
+            shows_zone=True,
+        ),
+        ScheduleKind(
+            field="every",
+            describe=lambda job: _describe_interval(job["every"]),
+            identify=lambda job: f"{job['every']}|{job.get('start', '')}",
+            rule=lambda job: Interval(job["every"]),
+        ),
+        ScheduleKind(
+            field="at",
+            describe=lambda job: f"Once, at {describe_instant(job['at'], zone_of(job))}",
+            identify=lambda job: job["at"],
+            instant_ms=lambda job: instant_ms(job["at"]),
+            shows_zone=True,
+        ),
+        # A delay has no fire of its own, because it is turned into `at` when the job is stored.
+        ScheduleKind(
+            field="delay",
+            describe=lambda job: f"Once, {describe_duration(job['delay'])} after it is stored",
+        ),
+        ScheduleKind(
+            field="solar",
+            describe=lambda job: describe_solar(**job["solar"]),
+            identify=lambda job: identify_solar(**job["solar"]),
+            rule=lambda job: Sun(**job["solar"]),
+            needs_extra=True,
+        ),
+        ScheduleKind(field="manual", describe=lambda job: "Only when triggered", manual=True),
+    )
+}
+
+SCHEDULE_FIELDS = (*KINDS, "timezone", "start", "end", "max_runs", "exclude", "jitter")
+"""Every field of a job that has a say in when it fires."""
+
+
+def kind_of(fields: Fields) -> ScheduleKind:
+    """The kind of a job's schedule. Raises ValueError if it has none that this release knows."""
+    for name in fields:
+        if name in KINDS:
+            return KINDS[name]
+    raise ValueError(f"the schedule has none of {', '.join(KINDS)}")
