@@ -11,67 +11,81 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from keyspace_cron.cli.terminal import complain, say
+from keyspace_cron.cli.output import complain, say
 from keyspace_cron.errors import InvalidInput, KeyspaceCronError
 from keyspace_cron.text import nearest
 
-# name: (module, what it does)
+# For each command: its function or its set of subcommands, as `module.name`, and its line in the help.
 COMMANDS = {
-    "run": ("running", "Run jobs."),
-    "serve": ("running", "Serve the HTTP API and the dashboard, running no jobs."),
-    "add": ("editing", "Store a job, or one for each of several hosts."),
-    "list": ("reading", "List jobs."),
-    "show": ("reading", "Show a job's settings, next fires and latest runs."),
-    "runs": ("reading", "List a job's runs, or all active runs and recent failures."),
-    "pause": ("control", "Pause a job."),
-    "resume": ("control", "Resume a paused job."),
-    "trigger": ("control", "Run a job now."),
-    "skip": ("control", "Leave out a job's next fire."),
-    "cancel-run": ("control", "Cancel a job's active runs."),
-    "remove": ("editing", "Remove jobs."),
-    "group": ("fleet", "List, set, pause, resume or remove groups."),
-    "host": ("fleet", "List, set, pause, resume or remove hosts."),
-    "node": ("fleet", "List, pause or resume nodes."),
-    "apply": ("files", "Store a job file or an export."),
-    "export": ("files", "Write out all groups, hosts and jobs."),
-    "check": ("offline", "Check job files, without Redis."),
-    "next": ("offline", "Explain a cron expression and list its next fires."),
-    "status": ("health", "Show totals, nodes and what needs attention."),
-    "doctor": ("health", "Check Redis and the nodes, and say how to fix what is wrong."),
+    "run": ("run.run", "Run jobs."),
+    "serve": ("run.serve", "Serve the HTTP API and the dashboard, running no jobs."),
+    "add": ("jobs.add", "Store a job, or one for each of several hosts."),
+    "list": ("jobs.list_jobs", "List jobs."),
+    "show": ("jobs.show", "Show a job's settings, next fires and latest runs."),
+    "runs": ("jobs.list_runs", "List a job's runs, or all active runs and recent failures."),
+    "pause": ("jobs.pause", "Pause a job."),
+    "resume": ("jobs.resume", "Resume a paused job."),
+    "trigger": ("jobs.trigger", "Run a job now."),
+    "skip": ("jobs.skip", "Leave out a job's next fire."),
+    "cancel-run": ("jobs.cancel_run", "Cancel a job's active runs."),
+    "remove": ("jobs.remove", "Remove jobs."),
+    "group": ("groups_and_hosts.groups", "List, set, pause, resume or remove groups."),
+    "host": ("groups_and_hosts.hosts", "List, set, pause, resume or remove hosts."),
+    "node": ("nodes.nodes", "List, pause or resume nodes."),
+    "apply": ("files.apply", "Store a job file or an export."),
+    "export": ("files.export", "Write out all groups, hosts and jobs."),
+    "check": ("files.check", "Check job files, without Redis."),
+    "next": ("files.next_fires", "Explain a cron expression and list its next fires."),
+    "status": ("status.status", "Show totals, nodes and what needs attention."),
+    "doctor": ("status.doctor", "Check Redis and the nodes, and say how to fix what is wrong."),
 }
+# What other tools call our commands. These only improve the guess in an error message.
 _SYNONYMS = {"delete": "remove", "rm": "remove", "put": "add", "create": "add", "get": "show", "jobs": "list"}
 _PREFIX = "KEYSPACE_CRON_"
 _SHARED_OPTIONS = ("--redis", "--namespace", "--allow-eviction", "--json", "--yes")
-# A node's KEYSPACE_CRON_CONCURRENCY must not end up in a group, nor a filter for `list` in `remove`.
+# The variables of these commands also carry the command's name, so that a node's KEYSPACE_CRON_CONCURRENCY
+# does not end up in a group, nor a filter for `list` in `remove`.
 _OWN_VARIABLES = ("add", "remove", "group set", "host set")
 
 
 class _LazyCommands(TyperGroup):
+    """Imports and builds only the command that is run, since doing so for all would slow every start."""
+
     _only_listing = False
 
     def list_commands(self, ctx: Any) -> list[str]:
-        self._only_listing = True  # for help or completion, which need no more than the summaries
+        self._only_listing = True  # Help and completion need no more than the summaries.
         return list(COMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
-            if ctx.resilient_parsing:  # completion
+            if ctx.resilient_parsing:  # The shell is completing a word.
                 return None
             guess = nearest(_SYNONYMS.get(cmd_name, cmd_name), COMMANDS)
             ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {guess!r}?" if guess else ""))
-        module, summary = COMMANDS[cmd_name]
+        path, summary = COMMANDS[cmd_name]
         if self._only_listing:
             return TyperCommand(cmd_name, short_help=summary)
-        commands: typer.Typer = import_module(f"keyspace_cron.cli.{module}").commands
-        if not gc.isenabled():
-            gc.freeze()
-            gc.enable()
-        command = typer.main.get_group(commands).commands[cmd_name]
+        command = _load(cmd_name, path)
         _name_variables(command, cmd_name)
         return command
 
 
+def _load(name: str, path: str) -> Any:
+    module, _, attribute = path.partition(".")
+    found = getattr(import_module(f"keyspace_cron.cli.{module}"), attribute)
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+    if isinstance(found, typer.Typer):
+        return typer.main.get_group(found)
+    alone = typer.Typer(rich_markup_mode=None, add_completion=False)
+    alone.command(name)(found)
+    return typer.main.get_command(alone)
+
+
 def _name_variables(command: Any, path: str) -> None:
+    """Give each option of a command and of its subcommands an environment variable."""
     for option in command.params:
         if isinstance(option, TyperOption) and not option.envvar:
             flag = option.opts[0]
@@ -122,7 +136,7 @@ def execute(arguments: list[str]) -> int:
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             complain(f"{error.filename or 'the output'}: {error.strerror or error}")
-        with suppress(OSError):  # or Python would try to flush it again as it exits
+        with suppress(OSError):  # Otherwise Python would try to flush the output again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return status or 0
@@ -134,7 +148,7 @@ def exit_status(error: KeyspaceCronError) -> int:
 
 def _explain_usage(error: Any) -> int:
     message: str = error.format_message()
-    if message.startswith("Usage:"):  # no arguments were given, and this is the help
+    if message.startswith("Usage:"):  # No arguments were given, and this is the help.
         print(message, file=sys.stderr)
         return 2
     # The parser quotes stray arguments, and a misplaced URL or token is the likeliest of them.

@@ -1,4 +1,4 @@
-"""Job files and exports, to and from Redis."""
+"""Job files and exports: storing and writing them, and checking them or one schedule without Redis."""
 
 import gc
 import os
@@ -6,29 +6,45 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated, BinaryIO
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.options import Json, Yes, argument, command_set, flag, option
-from keyspace_cron.cli.terminal import MANY_JOBS, confirm, json_text, note, print_json, progress_bar, say
-from keyspace_cron.client.client import Client
+from keyspace_cron.cli.output import (
+    MANY_JOBS,
+    confirm,
+    json_text,
+    note,
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+)
+from keyspace_cron.cli.parameters import Json, Yes, argument, flag, option
 from keyspace_cron.declare.jobfile import read_job_file
-from keyspace_cron.errors import InvalidInput
+from keyspace_cron.declare.sources import load_sources
+from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.model.base import MAX_PROBLEMS
+from keyspace_cron.model.definition import check_with_group
+from keyspace_cron.model.definitions import Definitions
+from keyspace_cron.model.job import Job
 from keyspace_cron.model.secrets import masked
 from keyspace_cron.model.views import Applied, Edit
-from keyspace_cron.present.documents import document
-from keyspace_cron.present.words import some
-from keyspace_cron.text import counted
+from keyspace_cron.present.documents import document, preview_document, schedule_alone
+from keyspace_cron.present.words import exact, relative, some, target_of
+from keyspace_cron.text import counted, nearest, safe_repr
+from keyspace_cron.timing.instants import parse_instant
 
-commands = command_set()
+if TYPE_CHECKING:
+    from keyspace_cron.client.client import Client
 
 _OUTCOMES = ("created", "changed", "unchanged", "removed")
+_MAX_FIRES = 10_000
 
 
-@commands.command("apply")
 @connected
 async def apply(
-    client: Client,
+    client: "Client",
     file: Annotated[str, argument("FILE", "A TOML job file or an export; - for stdin.")],
     dry_run: Annotated[bool, flag("Show what would change, and change nothing.", "--dry-run")] = False,
     prune: Annotated[bool, flag("Remove the other jobs of the file's groups.", "--prune")] = False,
@@ -36,17 +52,17 @@ async def apply(
     as_json: Json = False,
 ) -> None:
     """Store a job file or an export, after checking all of it."""
-    bundle = read_job_file("/dev/stdin" if file == "-" else file)
+    definitions = read_job_file("/dev/stdin" if file == "-" else file)
     if os.path.isfile(file) and not os.path.getsize(file):
-        # What a failed `export > FILE` leaves must not pass for a restore.
+        # A failed `export > FILE` leaves an empty file, and applying that must not look like a restore.
         raise InvalidInput(f"{file}: is empty; if it should be an export, that export failed")
-    gc.freeze()  # the file's objects stay to the end, so collections need not walk them
+    gc.freeze()  # The file's objects stay to the end, so the collector need not walk them.
     if prune and not dry_run and not yes:
-        surplus = (await client.apply(bundle, dry_run=True, prune=True)).jobs.removed
+        surplus = (await client.apply(definitions, dry_run=True, prune=True)).jobs.removed
         if len(surplus) > MANY_JOBS:
             confirm(f"Remove {counted(len(surplus), 'job')} that the file lacks ({some(surplus, 3)})?", yes)
-    with progress_bar("Comparing" if dry_run else "Storing", len(bundle.jobs)) as advance:
-        applied = await client.apply(bundle, dry_run=dry_run, prune=prune, advance=advance)
+    with progress_bar("Comparing" if dry_run else "Storing", len(definitions.jobs)) as advance:
+        applied = await client.apply(definitions, dry_run=dry_run, prune=prune, advance=advance)
     if as_json:
         print_json(document(applied))
         return
@@ -58,61 +74,6 @@ async def apply(
             say(f"{kind}: {', '.join(counts) or 'none'}")
     if dry_run:
         say("Dry run: nothing was changed.", "dim")
-
-
-@commands.command("export")
-@connected
-async def export(
-    client: Client,
-    with_secrets: Annotated[bool, flag("Everything in clear: a backup.", "--with-secrets")] = False,
-    redact: Annotated[bool, flag("Secrets masked: for reading or sharing.", "--redact")] = False,
-    output: Annotated[
-        str, option("FILE", "Write here, with mode 0600. Default: stdout.", "--output", "-o")
-    ] = "-",
-    as_json: Annotated[bool, flag("No effect: an export is always JSON Lines.", "--json")] = False,
-) -> None:
-    """Write out all groups, hosts and jobs, with pauses and next fires, for `apply` to read."""
-    if with_secrets == redact:
-        raise InvalidInput(
-            "choose one: --with-secrets for a backup, or --redact for a copy that is safe to share"
-        )
-    stats, lines = await client.stats(), 0
-    to_screen = output == "-" and sys.stdout.isatty()
-    total = stats.jobs + stats.groups + stats.hosts
-    with _opened(output) as file, progress_bar("Exporting", total, wanted=not to_screen) as advance:
-        async for line in client.export(redact=redact):
-            file.write(line)
-            lines += 1
-            if lines % 500 == 0:
-                advance(500)
-    if output != "-":
-        note(f"wrote {counted(lines - 2, 'record')} to {output}")
-
-
-@contextmanager
-def _opened(name: str) -> Iterator[BinaryIO]:
-    """A file takes its name only once it is whole, so a failed export leaves the last backup as it was."""
-    if name == "-":
-        yield sys.stdout.buffer
-        return
-    if os.path.exists(name) and not os.path.isfile(name):  # a pipe or a device must not be replaced
-        with open(name, "wb") as stream:
-            yield stream
-        return
-    path = os.path.realpath(name)
-    try:
-        descriptor, draft = tempfile.mkstemp(prefix=".export-", dir=os.path.dirname(path))
-    except OSError as error:
-        raise InvalidInput(f"--output: cannot write in {os.path.dirname(path)}: {error.strerror}") from None
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
 
 
 def _print_difference(applied: Applied) -> None:
@@ -135,3 +96,139 @@ def _print_edit(edit: Edit) -> None:
         old, new = (json_text(side[name]) if name in side else "(unset)" for side in (before, after))
         looks_alike = before.get(name) == after.get(name)
         say(f"    {name}: a masked value changes" if looks_alike else f"    {name}: {old} -> {new}")
+
+
+@connected
+async def export(
+    client: "Client",
+    with_secrets: Annotated[bool, flag("Everything in clear: a backup.", "--with-secrets")] = False,
+    redact: Annotated[bool, flag("Secrets masked: for reading or sharing.", "--redact")] = False,
+    output: Annotated[
+        str, option("FILE", "Write here, with mode 0600. Default: stdout.", "--output", "-o")
+    ] = "-",
+    as_json: Annotated[bool, flag("No effect: an export is always JSON Lines.", "--json")] = False,
+) -> None:
+    """Write out all groups, hosts and jobs, with pauses and next fires, for `apply` to read."""
+    if with_secrets == redact:
+        raise InvalidInput(
+            "choose one: --with-secrets for a backup, or --redact for a copy that is safe to share"
+        )
+    stats, lines = await client.stats(), 0
+    to_screen = output == "-" and sys.stdout.isatty()
+    total = stats.jobs + stats.groups + stats.hosts
+    with _open_output(output) as file, progress_bar("Exporting", total, wanted=not to_screen) as advance:
+        async for line in client.export(redact=redact):
+            file.write(line)
+            lines += 1
+            if lines % 500 == 0:
+                advance(500)
+    if output != "-":
+        records = lines - 2  # The first line and the last are not records.
+        note(f"wrote {counted(records, 'record')} to {output}")
+
+
+@contextmanager
+def _open_output(name: str) -> Iterator[BinaryIO]:
+    """A file takes its name only once it is whole, so a failed export leaves the last backup as it was."""
+    if name == "-":
+        yield sys.stdout.buffer
+        return
+    if os.path.exists(name) and not os.path.isfile(name):  # A pipe or a device must not be replaced.
+        with open(name, "wb") as stream:
+            yield stream
+        return
+    path = os.path.realpath(name)
+    try:
+        descriptor, draft = tempfile.mkstemp(prefix=".export-", dir=os.path.dirname(path))
+    except OSError as error:
+        raise InvalidInput(f"--output: cannot write in {os.path.dirname(path)}: {error.strerror}") from None
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def check(
+    files: Annotated[list[str], argument("FILE", "Job files or exports; or whatever `run` takes.")],
+    as_json: Json = False,
+) -> None:
+    """Check job files together, and show when each job would fire. Python files are imported."""
+    sys.path.insert(0, os.getcwd())
+    definitions, now = load_sources(files).bundle, datetime.now(UTC)
+    _check_references(definitions)
+    if as_json:
+        print_json(
+            {
+                "groups": [group.name for group in definitions.groups],
+                "hosts": [host.name for host in definitions.hosts],
+                "jobs": [
+                    {"id": job.id} | preview_document(job, job.upcoming(now, 3)) for job in definitions.jobs
+                ],
+            }
+        )
+        return
+    print_table(
+        ("ID", "NEXT", "TARGET", "SCHEDULE"),
+        ((job.id, _first_fire(job, now), target_of(job), job.describe()) for job in definitions.jobs),
+    )
+    parts = (("job", definitions.jobs), ("group", definitions.groups), ("host", definitions.hosts))
+    say("ok: " + ", ".join(counted(len(models), kind) for kind, models in parts), "green")
+
+
+def _first_fire(job: Job, now: datetime) -> str:
+    if fires := job.upcoming(now, 1):
+        return relative(fires[0], now)
+    return "at once" if job.at else "-" if job.manual else "never"
+
+
+def _check_references(definitions: Definitions) -> None:
+    groups = {group.name: group.canonical for group in definitions.groups}
+    hosts = {host.name for host in definitions.hosts}
+    problems: list[Problem] = []
+    for job in definitions.jobs:
+        try:
+            for kind, name, known in (("group", job.group, groups.keys()), ("host", job.host, hosts)):
+                if name and name not in known:
+                    guess = nearest(name, known)
+                    stored = "define it, or if it is stored in Redis, check with `apply --dry-run`"
+                    fix = f"did you mean {safe_repr(guess)}?" if guess else stored
+                    raise InvalidInput.at(kind, f"these files have no {kind} {safe_repr(name)}; {fix}")
+            if job.group:
+                check_with_group(job.canonical, groups[job.group])
+        except InvalidInput as error:
+            problems += error.within(f"jobs.{job.id}")
+            if len(problems) >= MAX_PROBLEMS:
+                break
+    if problems:
+        raise InvalidInput(problems)
+
+
+def next_fires(
+    expression: Annotated[str, argument("EXPR", "A cron expression, in quotes: '0 9 * * MON-FRI'.")],
+    timezone: Annotated[str, option("ZONE", "An IANA name. Default: UTC.", "--timezone", "--tz")] = "UTC",
+    count: Annotated[int, option("N", "How many fires. Default: 5.", "--count", "-n")] = 5,
+    after: Annotated[str | None, option("TIME", "Start from here. Default: now.", "--after")] = None,
+    as_json: Json = False,
+) -> None:
+    """Explain a cron expression in English, and list its next fires."""
+    job, now = schedule_alone({"cron": expression, "timezone": timezone}), datetime.now(UTC)
+    if not 1 <= count <= _MAX_FIRES:
+        raise InvalidInput(f"--count: {safe_repr(count)} is not from 1 to {_MAX_FIRES}")
+    try:
+        start = now if after is None else parse_instant(after, job.timezone)
+    except ValueError as error:
+        raise InvalidInput(f"--after: {error}") from None
+    fires = job.upcoming(start, count)
+    if as_json:
+        print_json(preview_document(job, fires))
+        return
+    say(job.describe(), "bold")
+    for fire in fires:
+        say(f"  {exact(fire)}  {relative(fire, now)}")
+    if len(fires) < count:
+        say("  and never again" if fires else "  It will not fire again.")

@@ -11,7 +11,8 @@ from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import FAILURES, Run
 from keyspace_cron.model.secrets import masked
-from keyspace_cron.model.views import Stats, StoredJob
+from keyspace_cron.model.views import Pause, Stats, StoredJob
+from keyspace_cron.targets.webhook.spec import origin
 from keyspace_cron.timing.durations import DAY_MS
 from keyspace_cron.timing.instants import LAST_MS, from_ms, to_ms
 from keyspace_cron.timing.schedule import Schedule
@@ -63,6 +64,23 @@ def local_time(moment: datetime, job: Job) -> datetime:
     """An instant in the job's own time zone."""
     # East of Greenwich, datetime cannot hold the local time of the calendar's last hours.
     return moment.astimezone(ZoneInfo(job.timezone) if to_ms(moment) < LAST_MS - DAY_MS else UTC)
+
+
+def paused(pause: Pause | None, now: datetime) -> str:
+    """The word "paused", with the pause's end and whether it holds fires."""
+    until = f" until {when(pause.until, now)}" if pause and pause.until else ""
+    return f"paused{until}{', holding fires' if pause and pause.hold else ''}"
+
+
+def schedule_or_problem(stored: StoredJob) -> str:
+    """A job's schedule in English, or why this release cannot read the job."""
+    return stored.definition.describe() if stored.definition else stored.problem or ""
+
+
+def target_of(model: Job | Group) -> str:
+    if model.webhook:
+        return origin(model.webhook.url)
+    return model.handler or (f"group {model.group}" if isinstance(model, Job) else "-")
 
 
 def latest_runs(stored: StoredJob) -> list[Run]:

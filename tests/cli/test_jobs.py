@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyspace_cron import Job
-from keyspace_cron.cli.terminal import json_text, safe
+from keyspace_cron.cli.output import json_text, safe
 
 HOURLY = ("--every", "1h", "--handler", "work")
 

@@ -1,20 +1,16 @@
 """How the namespace is doing: `status` and `doctor`."""
 
-from keyspace_cron.cli import rows
 from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.options import Json, command_set
-from keyspace_cron.cli.tables import print_facts, print_table
-from keyspace_cron.cli.terminal import COLOURS, paint, print_json, safe, say
+from keyspace_cron.cli.nodes import NODE_HEADINGS, node_row
+from keyspace_cron.cli.output import COLOURS, paint, print_facts, print_json, print_table, safe, say
+from keyspace_cron.cli.parameters import Json
 from keyspace_cron.client.client import Client
 from keyspace_cron.client.doctor import Finding, diagnose, work_findings
 from keyspace_cron.present.documents import document
 from keyspace_cron.present.words import length, relative
 from keyspace_cron.text import counted
 
-commands = command_set()
 
-
-@commands.command("status")
 @connected
 async def status(client: Client, as_json: Json = False) -> None:
     """Show totals, what woke the runs, the nodes, and what needs attention."""
@@ -38,13 +34,12 @@ async def status(client: Client, as_json: Json = False) -> None:
     )
     if stats.nodes:
         say()
-        print_table(("NODE", *rows.NODE[1:]), [rows.node(node, stats.now) for node in stats.nodes])
+        print_table(("NODE", *NODE_HEADINGS[1:]), [node_row(node, stats.now) for node in stats.nodes])
     if problems := [finding for finding in work_findings(stats) if finding.level != "ok"]:
         say()
         _print_findings(problems)
 
 
-@commands.command("doctor")
 @connected
 async def doctor(client: Client, as_json: Json = False) -> int:
     """Check Redis, the nodes and the jobs. Fails only on an error: a warning leaves jobs running."""
@@ -58,8 +53,7 @@ async def doctor(client: Client, as_json: Json = False) -> int:
 
 def _print_findings(findings: list[Finding]) -> None:
     for finding in findings:
-        print(
-            paint(f"{finding.level:<8}", COLOURS[finding.level]), f"{finding.check:<13}", safe(finding.what)
-        )
+        level = paint(f"{finding.level:<8}", COLOURS[finding.level])
+        print(level, f"{finding.check:<13}", safe(finding.what))
         if finding.fix:
             say(f"{'':<23}fix: {finding.fix}")

@@ -14,7 +14,7 @@ from typing import get_args
 
 import orjson
 
-from keyspace_cron.cli.terminal import COLOURS, paint, safe
+from keyspace_cron.cli.output import COLOURS, paint, safe
 from keyspace_cron.model.run import Run, Status
 from keyspace_cron.present.words import length
 
@@ -25,7 +25,7 @@ _LATE = timedelta(seconds=1)
 _JSON_LINE = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
 
 
-class _Outlet:
+class _BackgroundWriter:
     """Writes from a thread, so that a reader who is slow or gone never holds up a fire."""
 
     def __init__(self, descriptor: int) -> None:
@@ -56,23 +56,25 @@ class _Outlet:
             while lines:
                 try:
                     count = os.write(self._descriptor, lines[:_PIECE_BYTES])
-                except BlockingIOError:  # another process made the shared pipe non-blocking
+                except BlockingIOError:  # Another process made the shared pipe non-blocking.
                     select.select([], [self._descriptor], [])
                     continue
-                except BrokenPipeError:  # from now on, a handler's print must not fail either
+                except BrokenPipeError:  # From now on, a handler's print must not fail either.
                     with open(os.devnull, "wb") as nowhere:
                         os.dup2(nowhere.fileno(), self._descriptor)
                     continue
-                except OSError:  # a full disk may have room again later
+                except OSError:  # These lines are lost, but a full disk may have room again later.
                     count = len(lines)
                 self._written_bytes += count
                 lines = lines[count:]
 
 
-class Journal(logging.Handler):
+class RunLog(logging.Handler):
+    """Formats runs and messages as text or JSON lines, and drops them if the reader falls far behind."""
+
     def __init__(self, descriptor: int, as_json: bool) -> None:
         super().__init__()
-        self._outlet = _Outlet(descriptor)
+        self._writer = _BackgroundWriter(descriptor)
         self._as_json = as_json
         self._dropped = 0
         self._labels = {
@@ -81,7 +83,7 @@ class Journal(logging.Handler):
         }
 
     def tell(self, message: str, level: str = "info", **fields: object) -> None:
-        """`fields` repeat, for JSON readers, what the message says."""
+        """Print a message. The `fields` repeat what it says, for programs that read the JSON."""
         self._write(self._message(message, level, fields), 1)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -95,16 +97,16 @@ class Journal(logging.Handler):
         self._write(self._runs_as_json(batch) if self._as_json else self._runs_as_text(batch), len(batch))
 
     def finish(self) -> None:
-        self._outlet.close()
+        self._writer.close()
 
     def _write(self, lines: bytes, count: int) -> None:
-        if self._outlet.is_full:
+        if self._writer.is_full:
             self._dropped += count
             return
         if self._dropped:
             gap = f"{self._dropped:,} lines were dropped, because the output was not being read"
             lines, self._dropped = self._message(gap, "warning", {}) + lines, 0
-        self._outlet.write(lines)
+        self._writer.write(lines)
 
     def _message(self, message: str, level: str, fields: dict[str, object]) -> bytes:
         if self._as_json:
@@ -112,6 +114,7 @@ class Journal(logging.Handler):
         return f"{_stamp()} {self._labels.get(level, level)} {_indented(message)}\n".encode()
 
     def _runs_as_json(self, batch: list[Run]) -> bytes:
+        # Every line starts with one of two prefixes, so each is encoded once and joined to the run's fields.
         now = datetime.now(UTC)
         good, bad = (
             orjson.dumps({"time": now, "level": level, "event": "run"}, option=orjson.OPT_UTC_Z)[:-1] + b","
@@ -159,17 +162,17 @@ def _indented(text: str) -> str:
 
 
 @contextmanager
-def open_journal(as_json: bool) -> Iterator[Journal]:
+def open_run_log(as_json: bool) -> Iterator[RunLog]:
     """Take over stdout and logging."""
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    journal = Journal(os.dup(1) if as_json else 1, as_json)
+    log = RunLog(os.dup(1) if as_json else 1, as_json)
     if as_json:
-        os.dup2(2, 1)  # what handlers and their children print is not JSON, so it goes to stderr
-    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[journal])
+        os.dup2(2, 1)  # What handlers and their children print is not JSON, so it goes to stderr.
+    logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[log])
     logging.captureWarnings(True)
-    logging.getLogger("keyspace_cron.runs").setLevel(logging.ERROR)  # `Journal.runs` has each failure
-    logging.getLogger("aiohttp.access").setLevel(logging.WARNING)  # a login link holds a token
+    logging.getLogger("keyspace_cron.runs").setLevel(logging.ERROR)  # `RunLog.runs` prints each failure.
+    logging.getLogger("aiohttp.access").setLevel(logging.WARNING)  # A login link holds a token.
     try:
-        yield journal
+        yield log
     finally:
-        journal.finish()
+        log.finish()

@@ -5,37 +5,29 @@ import gc
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from secrets import token_urlsafe
 from typing import Annotated
 
 import typer
 import uvloop
 
-from keyspace_cron.cli import greeting
+from keyspace_cron.cli import STOP_SIGNALS, ignore_signals
 from keyspace_cron.cli.app import exit_status
-from keyspace_cron.cli.connection import located
-from keyspace_cron.cli.journal import Journal, json_line, open_journal
-from keyspace_cron.cli.options import (
-    AllowEviction,
-    Namespace,
-    Redis,
-    argument,
-    command_set,
-    option,
-    split_commas,
-)
-from keyspace_cron.cli.signals import STOP_SIGNALS, ignore_signals
+from keyspace_cron.cli.connection import Location, locate_redis
+from keyspace_cron.cli.parameters import AllowEviction, Namespace, Redis, argument, option, split_commas
+from keyspace_cron.cli.run_log import RunLog, json_line, open_run_log
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.django import setup_django
-from keyspace_cron.errors import InvalidInput, KeyspaceCronError
+from keyspace_cron.errors import InvalidInput, KeyspaceCronError, StoreError, StoreRefused
 from keyspace_cron.node.scheduler import Scheduler
-from keyspace_cron.text import safe_repr
+from keyspace_cron.present.words import relative, schedule_or_problem, some
+from keyspace_cron.text import counted, safe_repr
 
-commands = command_set()
-
+_READY_POLL_S = 0.25
 _ADDRESS = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 _HTTP_HELP = "Serve the API and the dashboard here. The host defaults to 127.0.0.1."
 Token = Annotated[str | None, option("TOKEN", "For HTTP. Default: a new one, printed as a link.", "--token")]
@@ -45,6 +37,8 @@ LogFormat = Annotated[str, option("text|json", "Default: text.", "--log-format")
 
 @dataclass(frozen=True)
 class _Site:
+    """Where the API and the dashboard are served, and the tokens that they accept."""
+
     host: str
     port: int
     token: str | None
@@ -69,7 +63,6 @@ class _Site:
         return base_url if self.token else login_link(base_url, token)
 
 
-@commands.command("run")
 def run(
     sources: Annotated[
         list[str] | None, argument("SOURCE", "Python files, modules, job files and folders of them.")
@@ -92,15 +85,15 @@ def run(
     log_format: LogFormat = "text",
 ) -> None:
     """Run jobs until SIGTERM or Ctrl-C. With no Redis URL, on a private Redis in ./.keyspace-cron."""
-    with _journal(log_format) as journal:
+    with _logging(log_format) as log:
         site = None if http is None else _Site.parse(http, token, read_token)
         sys.path.insert(0, os.getcwd())
         if django:
             setup_django(django)
-        with located(redis, namespace, lasting=True) as place:
+        with locate_redis(redis, namespace, create=True) as location:
             node = Scheduler(
-                place.url,
-                namespace=place.namespace,
+                location.url,
+                namespace=location.namespace,
                 sources=sources or (),
                 name=name,
                 concurrency=concurrency,
@@ -111,26 +104,13 @@ def run(
                 allow_eviction=allow_eviction,
                 django=bool(django),
             )
-            node.watch(journal.runs)
-
-            @asynccontextmanager
-            async def service() -> AsyncIterator[None]:
-                async with AsyncExitStack() as stack:
-                    await stack.enter_async_context(node.client)
-                    # The port comes first: if it is taken, no run has started yet.
-                    link = await site.open(stack, node.client, node) if site else None
-                    greeting.connection(journal, node.client, place, link)
-                    greeting.handlers(journal, node)
-                    await stack.enter_async_context(node)
-                    await greeting.jobs(journal, node)
-                    yield
-
+            node.watch(log.runs)
             stopping = f"stopping: runs under way get {drain} to end; signal again to hand them on"
-            _stay_up(service, lambda: journal.tell(stopping), node.hurry)
-        journal.tell("stopped")
+            start = partial(_start_node, log, location, site, node)
+            _stay_up(start, partial(log.tell, stopping), node.hurry)
+        log.tell("stopped")
 
 
-@commands.command("serve")
 def serve(
     redis: Redis = None,
     namespace: Namespace = None,
@@ -141,29 +121,98 @@ def serve(
     log_format: LogFormat = "text",
 ) -> None:
     """Serve the HTTP API and the dashboard until SIGTERM or Ctrl-C, running no jobs."""
-    with _journal(log_format) as journal:
+    with _logging(log_format) as log:
         site = _Site.parse(http, token, read_token)
-        with located(redis, namespace, lasting=True) as place:
-            client = Client(place.url, namespace=place.namespace, allow_eviction=allow_eviction)
+        with locate_redis(redis, namespace, create=True) as location:
+            client = Client(location.url, namespace=location.namespace, allow_eviction=allow_eviction)
 
-            @asynccontextmanager
-            async def service() -> AsyncIterator[None]:
-                async with client, AsyncExitStack() as stack:
-                    greeting.connection(journal, client, place, await site.open(stack, client))
-                    yield
+            async def start(stack: AsyncExitStack) -> None:
+                await stack.enter_async_context(client)
+                _tell_connection(log, client, location, await site.open(stack, client))
 
-            _stay_up(service, lambda: journal.tell("stopping"), lambda: None)
-        journal.tell("stopped")
+            _stay_up(start, partial(log.tell, "stopping"), hurry=lambda: None)
+        log.tell("stopped")
+
+
+async def _start_node(
+    log: RunLog, location: Location, site: _Site | None, node: Scheduler, stack: AsyncExitStack
+) -> None:
+    stack.push_async_callback(node.client.close)
+    try:
+        await node.client.ping()
+        is_refused = False
+    except StoreRefused:
+        is_refused = True
+    # The port is opened before the node starts, so that no run has begun if the port is taken.
+    link = await site.open(stack, node.client, node) if site else None
+
+    def welcome() -> None:
+        _tell_connection(log, node.client, location, link)
+        _tell_handlers(log, node)
+
+    if is_refused:
+        # The node's start fails too, unless it only has to wait for nodes of an earlier release to leave.
+        await stack.enter_async_context(node)
+        welcome()
+        stack.callback(asyncio.create_task(_tell_jobs_once_ready(log, node)).cancel)
+    else:
+        welcome()
+        await stack.enter_async_context(node)
+        await _tell_jobs(log, node)
+
+
+def _tell_connection(log: RunLog, client: Client, location: Location, link: str | None) -> None:
+    if location.private:
+        verb = "started" if location.private.started else "joined"
+        log.tell(f"no Redis URL given: {verb} a private Redis, with its data in {location.private.folder}")
+    where = "it" if location.private else client.url
+    message = f"connected to {where}, namespace {client.namespace}"
+    log.tell(message, redis=client.url, namespace=client.namespace)
+    if link:
+        log.tell(f"dashboard and API: {link}", url=link)
+
+
+def _tell_handlers(log: RunLog, node: Scheduler) -> None:
+    found = node.declarations
+    names = sorted(found.handlers)
+    has = f"{counted(len(names), 'handler')}: {some(names, 30)}" if names else "no handlers: webhooks only"
+    log.tell(f"node {node.name} has {has}", node=node.name, handlers=names)
+
+    of_group = {group.name: group.handler for group in found.bundle.groups}
+    orphans: dict[str, list[str]] = {}
+    for job in found.bundle.jobs:
+        handler = None if job.webhook else job.handler or of_group.get(job.group or "")
+        if handler and handler not in found.handlers:
+            orphans.setdefault(handler, []).append(job.id)
+    for handler, ids in orphans.items():
+        fix = "their runs wait for a node that has it; add its file to the sources"
+        log.tell(f'no handler "{handler}" here, for the jobs {some(ids, 3)}: {fix}', "warning")
+
+
+async def _tell_jobs(log: RunLog, node: Scheduler) -> None:
+    with suppress(StoreError):  # The node is up by now, and waits an outage out.
+        stats, upcoming = await node.client.stats(), await node.client.upcoming(5)
+        for stored in upcoming:
+            fire = f"{stored.id} {relative(stored.next_fire, stats.now)} - {schedule_or_problem(stored)}"
+            log.tell(f"next: {fire}", job_id=stored.id, next_fire=stored.next_fire)
+        log.tell(f"ready, with {counted(stats.jobs, 'job')}; Ctrl-C stops", jobs=stats.jobs)
+
+
+async def _tell_jobs_once_ready(log: RunLog, node: Scheduler) -> None:
+    while not node.ready:
+        await asyncio.sleep(_READY_POLL_S)
+    await _tell_jobs(log, node)
 
 
 @contextmanager
-def _journal(log_format: str) -> Iterator[Journal]:
+def _logging(log_format: str) -> Iterator[RunLog]:
+    """Open the log. In JSON, the error that ends the command is a JSON line too."""
     log_format = log_format.strip().lower()
     if log_format not in ("text", "json"):
         raise InvalidInput(f"--log-format: {safe_repr(log_format)} is not one of text, json")
     try:
-        with open_journal(log_format == "json") as journal:
-            yield journal
+        with open_run_log(log_format == "json") as log:
+            yield log
     except KeyspaceCronError as error:
         if log_format == "text":
             raise
@@ -172,21 +221,25 @@ def _journal(log_format: str) -> Iterator[Journal]:
 
 
 def _stay_up(
-    service: Callable[[], AbstractAsyncContextManager[None]],
+    start: Callable[[AsyncExitStack], Awaitable[None]],
     announce: Callable[[], None],
     hurry: Callable[[], None],
 ) -> None:
-    """Hold the service open until a signal. One during the start cancels it; a second one hurries."""
+    """Keep what `start` puts on its stack open until a signal comes.
+
+    The first signal calls `announce`, and cancels the start if that is still under way. Later ones `hurry`.
+    """
 
     async def main() -> None:
         stop, is_up = asyncio.Event(), False
 
         async def hold() -> None:
             nonlocal is_up
-            async with service():
+            async with AsyncExitStack() as stack:
+                await start(stack)
                 is_up = True
-                gc.set_threshold(10_000)  # above what a batch of runs holds, so they die young
-                gc.freeze()  # what the start made is here to stay, so collections need not walk it
+                gc.set_threshold(10_000)  # A batch of runs is then freed before the collector sees it.
+                gc.freeze()  # What the start made is here to stay, so the collector need not walk it.
                 await stop.wait()
 
         def on_signal() -> None:
