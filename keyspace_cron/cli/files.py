@@ -25,11 +25,10 @@ from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.declare.sources import load_sources
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS
-from keyspace_cron.model.definition import check_with_group
-from keyspace_cron.model.definitions import Definitions
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.secrets import masked
-from keyspace_cron.model.views import Applied, Edit
+from keyspace_cron.model.settings import check_with_group
+from keyspace_cron.model.targets import masked
+from keyspace_cron.model.views import Applied, Definitions, Edit
 from keyspace_cron.present.documents import document, preview_document, schedule_alone
 from keyspace_cron.present.words import exact, relative, some, target_of
 from keyspace_cron.text import counted, nearest, safe_repr
@@ -159,7 +158,7 @@ def check(
 ) -> None:
     """Check job files together, and show when each job would fire. Python files are imported."""
     sys.path.insert(0, os.getcwd())
-    definitions, now = load_sources(files).bundle, datetime.now(UTC)
+    definitions, now = load_sources(files).definitions, datetime.now(UTC)
     _check_references(definitions)
     if as_json:
         print_json(

@@ -178,9 +178,9 @@ def _tell_handlers(log: RunLog, node: Scheduler) -> None:
     has = f"{counted(len(names), 'handler')}: {some(names, 30)}" if names else "no handlers: webhooks only"
     log.tell(f"node {node.name} has {has}", node=node.name, handlers=names)
 
-    of_group = {group.name: group.handler for group in found.bundle.groups}
+    of_group = {group.name: group.handler for group in found.definitions.groups}
     orphans: dict[str, list[str]] = {}
-    for job in found.bundle.jobs:
+    for job in found.definitions.jobs:
         handler = None if job.webhook else job.handler or of_group.get(job.group or "")
         if handler and handler not in found.handlers:
             orphans.setdefault(handler, []).append(job.id)

@@ -8,8 +8,9 @@ from typing import Any
 from keyspace_cron.client.fleet import Fleet, fields_of
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS
-from keyspace_cron.model.definition import Fields, check_with_group, schedule_of, spec_lines, without_delay
-from keyspace_cron.model.job import Job
+from keyspace_cron.model.definition import schedule_of, spec_lines
+from keyspace_cron.model.job import Job, without_delay
+from keyspace_cron.model.settings import Fields, check_with_group
 from keyspace_cron.store import reading
 from keyspace_cron.store.writing import Kind
 from keyspace_cron.text import nearest, safe_repr

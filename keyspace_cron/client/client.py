@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator
 from keyspace_cron.client.checking import raise_all
 from keyspace_cron.client.storing import Advance, Storing
 from keyspace_cron.declare import export
-from keyspace_cron.model.definition import Fields
-from keyspace_cron.model.definitions import Definitions, Progress
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
-from keyspace_cron.model.views import Applied, Edit, Outcome, StoredJob
+from keyspace_cron.model.settings import Fields
+from keyspace_cron.model.views import Applied, Definitions, Edit, Progress, StoredJob, WriteResult
 from keyspace_cron.store import reading, writing
 
 log = logging.getLogger("keyspace_cron")
@@ -110,7 +109,7 @@ class Client(Storing):
                 log.warning("job %r is left out of the export: %s", stored.id, cause)
         yield export.end_line(len(groups) + len(hosts) + jobs)
 
-    async def _compare(self, model: Group | Host, applied: Applied) -> Outcome:
+    async def _compare(self, model: Group | Host, applied: Applied) -> WriteResult:
         after = model.to_dict()
         if isinstance(model, Group):
             group = await self.get_group(model.name)

@@ -6,7 +6,8 @@ from typing import Literal
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import StoreError, StoreRefused
-from keyspace_cron.model.definition import HANDLER_TARGET, effective
+from keyspace_cron.model.definition import HANDLER_TARGET
+from keyspace_cron.model.settings import effective
 from keyspace_cron.model.views import Stats, StoredJob
 from keyspace_cron.store import channels, checks, server, totals
 

@@ -10,10 +10,11 @@ from keyspace_cron.client.base import clean, missing, within
 from keyspace_cron.client.control import Control, Until
 from keyspace_cron.client.queries import MAX_PAGE
 from keyspace_cron.errors import Conflict, InvalidInput, Modified, StoreRefused
-from keyspace_cron.model.definition import check_with_group, encode
+from keyspace_cron.model.definition import encode
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
-from keyspace_cron.model.views import Outcome, Page, Pause, StoredGroup, StoredHost
+from keyspace_cron.model.settings import check_with_group
+from keyspace_cron.model.views import Page, Pause, StoredGroup, StoredHost, WriteResult
 from keyspace_cron.store import reading, writing
 from keyspace_cron.store.reading import Definition
 from keyspace_cron.store.writing import Configuration, Kind, Mode
@@ -23,7 +24,7 @@ from keyspace_cron.timing.durations import parse_rate
 log = logging.getLogger("keyspace_cron")
 
 T = TypeVar("T")
-OUTCOMES: dict[str, Outcome] = {"c": "created", "e": "changed", "u": "unchanged"}
+OUTCOMES: dict[str, WriteResult] = {"c": "created", "e": "changed", "u": "unchanged"}
 
 
 def refusal(kind: str, name: str, letter: str) -> Conflict:
@@ -62,7 +63,7 @@ def fields_of(kind: Kind, name: str, found: Definition) -> dict[str, Any]:
 class Fleet(Control):
     async def put_group(
         self, group: Group | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
-    ) -> Outcome:
+    ) -> WriteResult:
         """Store a group. The edit reaches all its jobs at their next fire, and keeps its pause."""
         group = Group.parse(group)
         await self._check_members(group)
@@ -70,7 +71,7 @@ class Fleet(Control):
 
     async def put_host(
         self, host: Host | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
-    ) -> Outcome:
+    ) -> WriteResult:
         """Store a host. A disabled one stays so unless `enabled` is given."""
         return await self._configure(
             Host.parse(host), version=if_version or "", mode="create" if only_new else "write"
@@ -126,7 +127,7 @@ class Fleet(Control):
 
     async def _configure(
         self, model: Group | Host, *, manifest: str = "", version: str = "", mode: Mode = "write"
-    ) -> Outcome:
+    ) -> WriteResult:
         await self.check_eviction()
         wanted = configuration(model)
         letter = await writing.configure(self.store, wanted, mode, manifest, version)

@@ -8,10 +8,9 @@ from keyspace_cron.client.base import clean, missing
 from keyspace_cron.client.checking import Checking, JobLike, as_member, invalid, raise_all
 from keyspace_cron.client.fleet import OUTCOMES, refusal
 from keyspace_cron.errors import InvalidInput, Modified
-from keyspace_cron.model.definition import Fields
-from keyspace_cron.model.definitions import Progress
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.views import Changes, Outcome, Source
+from keyspace_cron.model.settings import Fields
+from keyspace_cron.model.views import Changes, Progress, Source, WriteResult
 from keyspace_cron.store import reading, writing
 from keyspace_cron.store.writing import Batch, Mode
 from keyspace_cron.text import safe_repr
@@ -26,7 +25,9 @@ def _listed(place: str, names: Iterable[str]) -> Iterable[str]:
 
 
 class Storing(Checking):
-    async def put(self, job: JobLike, *, if_version: str | None = None, only_new: bool = False) -> Outcome:
+    async def put(
+        self, job: JobLike, *, if_version: str | None = None, only_new: bool = False
+    ) -> WriteResult:
         """Store a job, and say whether that created it, changed it or left it as it was."""
         fields = self._stamped(Job.parse(job).canonical, await self.store.now_ms())
         if rejected := await self._check_references({0: fields}):
@@ -34,13 +35,13 @@ class Storing(Checking):
         mode: Mode = "create" if only_new else "write"
         return (await self._write([fields], "client", mode, version=if_version or ""))[0]
 
-    async def put_many(self, jobs: Iterable[JobLike]) -> list[Outcome]:
+    async def put_many(self, jobs: Iterable[JobLike]) -> list[WriteResult]:
         """Store jobs, after checking them all. Up to 500 jobs and 1 MiB are stored atomically."""
         checked, rejected = await self._check(jobs, lambda job: Job.parse(job).canonical)
         raise_all(rejected)
         return await self._write(checked.values(), "client")
 
-    async def put_for_hosts(self, job: JobLike, hosts: Iterable[str]) -> dict[str, Outcome]:
+    async def put_for_hosts(self, job: JobLike, hosts: Iterable[str]) -> dict[str, WriteResult]:
         """Store a copy of a job for each host, as one `put_many`, and return the outcomes by id.
 
         `{host}` in the id becomes the host's name; without it, `-<name>` is added.
@@ -89,7 +90,9 @@ class Storing(Checking):
             changes.removed = await self._delete(sorted(members - keep), f"group:{group}")
         return changes
 
-    async def edit(self, id: str, changes: Mapping[str, Any], *, if_version: str | None = None) -> Outcome:
+    async def edit(
+        self, id: str, changes: Mapping[str, Any], *, if_version: str | None = None
+    ) -> WriteResult:
         """Change some fields of a stored job. None unsets a field."""
         while True:
             stored = await self.get(id, history=0)
@@ -128,11 +131,11 @@ class Storing(Checking):
         version: str = "",
         progress: Mapping[str, Progress] = {},
         advance: Advance | None = None,
-    ) -> list[Outcome]:
+    ) -> list[WriteResult]:
         await self.check_eviction()
         await self.store.now_ms()
 
-        async def send(batch: Batch) -> list[Outcome]:
+        async def send(batch: Batch) -> list[WriteResult]:
             while "R" in (letters := await writing.put(self.store, batch, mode, manifest, version)):
                 await self._go_on(batch, [at for at, letter in enumerate(letters) if letter == "R"])
             outcomes = _outcomes(batch, letters)
@@ -141,7 +144,7 @@ class Storing(Checking):
             return outcomes
 
         # Redis has one batch in hand and one waiting, while a third is made.
-        sent: list[asyncio.Task[list[Outcome]]] = []
+        sent: list[asyncio.Task[list[WriteResult]]] = []
         try:
             for batch in writing.batches(self.store, jobs, source, progress):
                 if len(batch.ids) == len(jobs):
@@ -169,7 +172,7 @@ class Storing(Checking):
             await self._write([fields for fields in jobs if fields["id"] in declared], "client", "check")
 
 
-def _outcomes(batch: Batch, letters: str) -> list[Outcome]:
+def _outcomes(batch: Batch, letters: str) -> list[WriteResult]:
     if letters.islower():
         return [OUTCOMES[letter] for letter in letters]
     id, letter = next(pair for pair in zip(batch.ids, letters, strict=True) if pair[1].isupper())

@@ -7,13 +7,12 @@ import orjson
 
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS, Model, option, unknown_field
-from keyspace_cron.model.definitions import Definitions, Progress
 from keyspace_cron.model.fields import FLAG, INSTANT, choice, nested, whole_number, write_instant
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.secrets import masked
-from keyspace_cron.model.views import Pause
+from keyspace_cron.model.targets import masked
+from keyspace_cron.model.views import Definitions, Pause, Progress
 from keyspace_cron.targets.webhook.urls import MASK
 from keyspace_cron.text import safe_repr
 
@@ -72,12 +71,12 @@ def read_export(text: str) -> Definitions:
     redacted = _read_header(lines[0][1])
     records = lines[1:-1]
     _check_end(lines[-1][1], len(records))
-    bundle = Definitions(is_export=True)
+    definitions = Definitions(is_export=True)
     names: set[tuple[str, str]] = set()
     problems: list[Problem] = []
     for number, line in records:
         try:
-            _add_record(bundle, _decoded(line), names)
+            _add_record(definitions, _decoded(line), names)
         except InvalidInput as error:
             if redacted and f"the mask {MASK}" in str(error):
                 raise InvalidInput(
@@ -89,7 +88,7 @@ def read_export(text: str) -> Definitions:
                 break
     if problems:
         raise InvalidInput(problems)
-    return bundle
+    return definitions
 
 
 def _decoded(line: str) -> dict[str, Any]:
@@ -126,7 +125,7 @@ def _check_end(line: str, count: int) -> None:
         )
 
 
-def _add_record(bundle: Definitions, record: dict[str, Any], names: set[tuple[str, str]]) -> None:
+def _add_record(definitions: Definitions, record: dict[str, Any], names: set[tuple[str, str]]) -> None:
     kind = next((kind for kind in _RECORDS if kind in record), None)
     if kind is None:
         raise InvalidInput("is not a JSON object with a group, a host or a job")
@@ -137,18 +136,18 @@ def _add_record(bundle: Definitions, record: dict[str, Any], names: set[tuple[st
         if "id" not in job.model_fields_set or job.delay is not None:
             raise InvalidInput("an exported job has an id, and `at` rather than `delay`")
         name = job.id
-        bundle.jobs.append(job)
+        definitions.jobs.append(job)
         if record.get("progress") is not None:
             fields = _part(_ProgressFields, record, "progress")
-            bundle.progress[name] = Progress(**vars(fields) | {"pause": _pause(fields.pause)})
+            definitions.progress[name] = Progress(**vars(fields) | {"pause": _pause(fields.pause)})
     elif kind == "group":
-        bundle.groups.append(_part(Group, record, "group"))
-        name = bundle.groups[-1].name
+        definitions.groups.append(_part(Group, record, "group"))
+        name = definitions.groups[-1].name
         if record.get("pause") is not None:
-            bundle.group_pauses[name] = Pause(**vars(_part(_PauseFields, record, "pause")))
+            definitions.group_pauses[name] = Pause(**vars(_part(_PauseFields, record, "pause")))
     else:
-        bundle.hosts.append(_part(Host, record, "host"))
-        name = bundle.hosts[-1].name
+        definitions.hosts.append(_part(Host, record, "host"))
+        name = definitions.hosts[-1].name
     if (kind, name) in names:
         raise InvalidInput(f"the {kind} {safe_repr(name)} is on an earlier line too; remove one")
     names.add((kind, name))

@@ -11,12 +11,12 @@ import tomli
 from keyspace_cron.declare.decorators import NO_DELAY
 from keyspace_cron.declare.export import read_export
 from keyspace_cron.errors import InvalidInput, Problem
-from keyspace_cron.model.arguments import MAX_DEPTH
 from keyspace_cron.model.base import MAX_PROBLEMS, Model, unknown_field
-from keyspace_cron.model.definitions import Definitions
+from keyspace_cron.model.fields import MAX_DEPTH
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
+from keyspace_cron.model.views import Definitions
 from keyspace_cron.text import nearest, safe_repr
 
 MAX_FILE_BYTES = 256 * 1024 * 1024

@@ -23,10 +23,10 @@ from keyspace_cron.declare.importing import import_file, import_named
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_PROBLEMS
-from keyspace_cron.model.definitions import Definitions
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
+from keyspace_cron.model.views import Definitions
 from keyspace_cron.text import safe_repr
 
 _DEFAULT_CONCURRENCY = {"async": 100, "thread": 10, "process": os.cpu_count() or 1}
@@ -46,7 +46,7 @@ class Declarations:
     handlers: dict[str, Handler] = field(default_factory=dict)
     middleware: list[Callable[..., Any]] = field(default_factory=list)  # in the order found
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None
-    bundle: Definitions = field(default_factory=Definitions)
+    definitions: Definitions = field(default_factory=Definitions)
 
 
 def load_sources(sources: Iterable[object]) -> Declarations:
@@ -120,8 +120,8 @@ class _Loader:
         if path.suffix == ".py":
             self._add_module(import_file(path))
             return
-        bundle = read_job_file(path, may_be_foreign=in_folder)
-        models: list[Job | Group | Host] = [*bundle.groups, *bundle.hosts, *bundle.jobs]
+        definitions = read_job_file(path, may_be_foreign=in_folder)
+        models: list[Job | Group | Host] = [*definitions.groups, *definitions.hosts, *definitions.jobs]
         place = str(path)
         for model in models:
             self._add_model(model, place)
@@ -130,20 +130,20 @@ class _Loader:
         self.add_each([value for value in list(vars(module).values()) if mark_of(value)], self._add_function)
 
     def _add_model(self, model: Job | Group | Host, place: str) -> None:
-        bundle = self.found.bundle
+        definitions = self.found.definitions
         if isinstance(model, Group):
             self._claim(f'the group "{model.name}"', place)
-            bundle.groups.append(model)
+            definitions.groups.append(model)
         elif isinstance(model, Host):
             self._claim(f'the host "{model.name}"', place)
-            bundle.hosts.append(model)
+            definitions.hosts.append(model)
         elif "id" not in model.model_fields_set:
             raise InvalidInput.at(place, "needs an id, so that every node declares the same job")
         elif model.delay is not None:
             raise InvalidInput.at(f"{model.id}.delay", NO_DELAY)
         else:
             self._claim(f'the job "{model.id}"', place)
-            bundle.jobs.append(model)
+            definitions.jobs.append(model)
 
     def _add_function(self, function: Callable[..., Any]) -> None:
         mark = mark_of(function) or Mark("handler")

@@ -1,16 +1,14 @@
 """What jobs, groups, hosts and webhooks have in common: how they are read, compared and written.
 
-A field is declared once, with a `Kind` that says how its input is read, how it is written back and what its
-JSON Schema is. pydantic gives the classes their immutability and their schema. The reading is one loop over
-the fields that were given, so that its cost does not depend on the many that were not, and no error can
-carry the input (and its secrets) along.
+A field is declared once, with `option`. Its `FieldType` says how input is read and written back, and
+`Job.about("overlap")` gives its label, description, choices and default to the command line and the forms.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Set
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, model_serializer
@@ -31,14 +29,21 @@ def _shared(names: frozenset[str]) -> frozenset[str]:
     return names
 
 
+Shape = Literal["text", "prose", "flag", "json", "list", "headers", "object"]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
-class Kind:
-    """How one sort of field is read and written."""
+class FieldType:
+    """How one type of value is read, written and offered to people."""
 
     read: Callable[..., Any]  # input to attribute; raises ValueError; None means "the same as unset"
     schema: Callable[[], dict[str, Any]]
     write: Callable[[Any], Any] | None = None  # attribute to JSON, where the two differ
     beside: str | None = None  # another field, whose input `read` takes as a second argument
+    shape: Shape = "text"
+    metavar: str = "TEXT"
+    choices: tuple[str, ...] = ()
+    model: "type[Model] | None" = None
 
     def __get_pydantic_core_schema__(self, source: object, handler: object) -> core_schema.CoreSchema:
         return core_schema.any_schema()
@@ -47,10 +52,55 @@ class Kind:
         return self.schema()
 
 
-def option(kind: Kind, description: str, default: object = None) -> Any:
-    """Declare a field. A default of `...` makes it required."""
+@dataclass(frozen=True, slots=True)
+class About:
+    """What a field tells a command line or a form about itself. `Job.about("overlap")` returns one."""
+
+    label: str  # "Time zone"
+    description: str  # full sentences, which end with "Default: ..." if there is one to tell
+    default: Any  # the JSON value that applies if neither a job nor its group sets one; None if none does
+    required: bool
+    example: str  # as it would be typed; may be empty
+    metavar: str  # "DURATION", or the choices as "skip|queue|allow"
+    choices: tuple[str, ...]  # empty unless the value is one of a few words
+    shape: Shape  # how to type it: "prose" has several lines, and a "list" has texts as items
+    model: "type[Model] | None"  # of an "object": the model that has its fields
+
+
+def option(
+    field_type: FieldType,
+    description: str,
+    default: object = None,
+    *,
+    label: str = "",
+    example: str = "",
+    fallback: object = None,
+    default_words: str = "",
+) -> Any:
+    """Declare a field.
+
+    `default` is what the attribute holds when the field is unset, and `...` makes the field required.
+    A setting that a group can supply stays None instead, and names a `fallback` for when the group does not.
+    `default_words` tells a default that is not one value. The label is the field's name unless it is given.
+    """
+    applies = fallback if default in (None, ...) else default
+    if not default_words and (fallback is not None or isinstance(default, str)):
+        default_words = str(applies).lower() if isinstance(applies, bool) else str(applies)
+    if default_words:
+        description += f" Default: {default_words}."
+    about = About(
+        label=label,
+        description=description,
+        default=applies,
+        required=default is ...,
+        example=example,
+        metavar=field_type.metavar,
+        choices=field_type.choices,
+        shape=field_type.shape,
+        model=field_type.model,
+    )
     field: Any = Field(default, description=description)
-    field.metadata.append(kind)
+    field.metadata += [about, field_type]
     return field
 
 
@@ -78,7 +128,7 @@ class Model(BaseModel):
         frozen=True, extra="forbid", defer_build=True, json_schema_extra=_describe_input
     )
 
-    _kinds: ClassVar[dict[str, Kind]]
+    _kinds: ClassVar[dict[str, FieldType]]
     _defaults: ClassVar[dict[str, Any]]
     _required: ClassVar[tuple[str, ...]]
 
@@ -104,6 +154,15 @@ class Model(BaseModel):
         model = object.__new__(cls)
         model._read(data)
         return model
+
+    @classmethod
+    def about(cls, name: str) -> About:
+        """The label, description, choices and default of a field, or of a nested one like `webhook.url`."""
+        name, _, inner = name.partition(".")
+        about: About = cls.model_fields[name].metadata[0]
+        if inner and about.model:
+            return about.model.about(inner)
+        return replace(about, label=about.label or name.replace("_", " ").capitalize())
 
     def _read(self, fields: Mapping[Any, Any]) -> None:
         cls = type(self)
@@ -131,8 +190,8 @@ class Model(BaseModel):
             else:
                 if value is None:
                     continue
-                values[name] = value
                 if value != defaults[name]:
+                    values[name] = value
                     canonical[name] = kind.write(value) if kind.write else value
             given.add(name)
         for name in cls._required:
@@ -184,9 +243,7 @@ class Model(BaseModel):
     def _input(self) -> dict[str, Any]:
         """Input that builds this model again. Unlike `to_dict`, it keeps a default that was spelt out."""
         return self.to_dict() | {
-            name: value
-            for name, value in self.__dict__.items()
-            if name in self.model_fields_set and value == self._defaults[name]
+            name: getattr(self, name) for name in self.model_fields_set - vars(self).keys()
         }
 
     @model_serializer

@@ -5,27 +5,31 @@ in the third, so what is worked out from the first two is cached by their text. 
 the merged settings and the job's arguments. It is all that a node needs, so later edits cannot reach the run.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property, lru_cache, wraps
-from typing import Any, Literal, TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 import orjson
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.host import Host
-from keyspace_cron.model.inheritable import Inheritable
+from keyspace_cron.model.settings import (
+    DEFAULT_RETRIES,
+    Fields,
+    Inheritable,
+    check_with_group,
+    defaults,
+    inherited,
+)
+from keyspace_cron.model.targets import DEFAULT_TARGET, target_of
 from keyspace_cron.targets.webhook.spec import origin
 from keyspace_cron.timing.durations import duration_ms
-from keyspace_cron.timing.instants import LAST_MS, from_ms
 from keyspace_cron.timing.schedule import Schedule
 
-Fields = Mapping[str, Any]
 T = TypeVar("T")
 Rest = TypeVarTuple("Rest")
 
 HANDLER_TARGET = "handler:"  # a target is this and a name, or a webhook's origin
-DEFAULT_RETRIES = 8
 _INHERITABLE = tuple(Inheritable.model_fields)
 _SCHEDULE = ("cron", "every", "at", "solar", "manual", "timezone", "start", "end", "max_runs", "exclude")
 _LINE_OF = (
@@ -50,15 +54,6 @@ def cached_if_short(function: Callable[[bytes, *Rest], T]) -> Callable[[bytes, *
 
 def encode(fields: Fields) -> bytes:
     return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS)
-
-
-def without_delay(fields: Fields, now_ms: int) -> Fields:
-    """The fields as they would be stored at `now_ms`, with any `delay` turned into `at`."""
-    if "delay" not in fields:
-        return fields
-    stored = dict(fields)
-    stored["at"] = write_instant(from_ms(min(now_ms + duration_ms(stored.pop("delay")), LAST_MS)))
-    return stored
 
 
 def spec_lines(fields: Fields) -> tuple[bytes, bytes, bytes]:
@@ -86,62 +81,6 @@ def schedule_of(line: bytes) -> Schedule:
         raise InvalidInput(str(error)) from None
 
 
-def inherited(job: Fields, group: Fields) -> dict[str, Any]:
-    """What the group gives the job. Its arguments are combined with the job's, not displaced by them."""
-    has_target = "handler" in job or "webhook" in job
-    return {
-        name: group[name]
-        for name in _INHERITABLE
-        if name in group
-        and (name in ("args", "kwargs") or name not in job)
-        and not (has_target and name in ("handler", "webhook"))
-    }
-
-
-def defaults(*, webhook: bool, recurring: bool) -> dict[str, Any]:
-    return {
-        "timeout": "30s" if webhook else "1h",
-        # The next fire of a recurring handler is its retry.
-        "retries": 0 if recurring and not webhook else DEFAULT_RETRIES,
-        "backoff": "5s",
-        "overlap": "skip",
-        "misfire": "once",
-        "grace": "1m",
-        "recover": True,
-        "history": 20,
-    }
-
-
-def effective(job: Fields, group: Fields) -> dict[str, tuple[Any, Literal["job", "group", "default"]]]:
-    """Each setting that applies to a job, and where it comes from. Arguments that both set show the job's."""
-    given = inherited(job, group)
-    recurring = any(name in job for name in ("cron", "every", "solar"))
-    fallback = defaults(webhook="webhook" in job or "webhook" in given, recurring=recurring)
-    layers: dict[Literal["job", "group", "default"], Fields] = {
-        "default": fallback,
-        "group": given,
-        "job": job,
-    }
-    return {
-        name: (fields[name], source)
-        for name in _INHERITABLE
-        for source, fields in layers.items()
-        if name in fields
-    }
-
-
-def check_with_group(job: Fields, group: Fields) -> None:
-    """Refuse what is wrong only in the light of the job's group."""
-    given = inherited(job, group)
-    if not any(name in fields for name in ("handler", "webhook") for fields in (job, given)):
-        raise InvalidInput(f'the job has no handler or webhook, and group "{job.get("group")}" gives it none')
-    if "webhook" in given and "args" in job:
-        raise InvalidInput.at("args", "the group's webhook would never send them; use kwargs")
-    for name in ("webhook", "notify"):
-        if name in given and "host" not in job and "{host}" in given[name]["url"]:
-            raise InvalidInput.at("host", f"is required, because the group's {name} URL has {{host}}")
-
-
 class Settings:
     """The first line of a call: everything about a run but the job's own arguments."""
 
@@ -149,7 +88,7 @@ class Settings:
         given = orjson.loads(text)
         self.text = text
         self.recurring: bool = given["recurring"]
-        fields = defaults(webhook="webhook" in given, recurring=self.recurring) | given
+        fields = defaults(target_of(given) or DEFAULT_TARGET, recurring=self.recurring) | given
         self.handler: str | None = fields.get("handler")
         self.webhook: Fields | None = fields.get("webhook")
         self.notify: Fields | None = fields.get("notify")

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import lru_cache
+from math import isfinite
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from keyspace_cron.model.arguments import json_copy, plain_text
-from keyspace_cron.model.base import Kind, Model
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, FieldType, Model
 from keyspace_cron.text import nearest, safe_repr
 from keyspace_cron.timing.durations import format_duration, parse_duration
 from keyspace_cron.timing.instants import parse_instant
@@ -104,7 +106,7 @@ def _any_case(words: Sequence[str]) -> dict[str, Any]:
     return {"type": "string", "pattern": rf"^\s*({'|'.join(spellings)})\s*$"}
 
 
-def choice(*words: str) -> Kind:
+def choice(*words: str) -> FieldType:
     """One of some words, in any letter case."""
     by_lower = {word.lower(): word for word in words}
 
@@ -115,10 +117,15 @@ def choice(*words: str) -> Kind:
         hint = f'; did you mean "{by_lower[guess]}"?' if guess else ""
         raise ValueError(f"{safe_repr(value)} is not one of {', '.join(words)}{hint}")
 
-    return Kind(read, lambda: {"anyOf": [{"type": "string", "enum": list(words)}, _any_case(words)]})
+    return FieldType(
+        read,
+        lambda: {"anyOf": [{"type": "string", "enum": list(words)}, _any_case(words)]},
+        metavar="|".join(words),
+        choices=words,
+    )
 
 
-def whole_number(least: int, most: int) -> Kind:
+def whole_number(least: int, most: int) -> FieldType:
     """An integer. Digits as text count, because that is what a form or `${NAME}` gives."""
 
     def read(value: object) -> int:
@@ -131,10 +138,12 @@ def whole_number(least: int, most: int) -> Kind:
         return int(value)
 
     number = {"type": "integer", "minimum": least, "maximum": most}
-    return Kind(read, lambda: {"anyOf": [dict(number), {"type": "string", "pattern": _DIGITS}]})
+    return FieldType(
+        read, lambda: {"anyOf": [dict(number), {"type": "string", "pattern": _DIGITS}]}, metavar="N"
+    )
 
 
-def degrees(most: int) -> Kind:
+def degrees(most: int) -> FieldType:
     def read(value: Any) -> float:
         try:
             if not isinstance(value, bool) and -most <= (number := float(value)) <= most:
@@ -143,10 +152,12 @@ def degrees(most: int) -> Kind:
             pass
         raise ValueError(f"must be a number of degrees from -{most} to {most}, not {safe_repr(value)}")
 
-    return Kind(read, lambda: {"type": ["number", "string"], "minimum": -most, "maximum": most})
+    return FieldType(
+        read, lambda: {"type": ["number", "string"], "minimum": -most, "maximum": most}, metavar="DEGREES"
+    )
 
 
-def duration(least_ms: int = 0, *, zero_is_unset: bool = False) -> Kind:
+def duration(least_ms: int = 0, *, zero_is_unset: bool = False) -> FieldType:
     least = timedelta(milliseconds=least_ms)
 
     def read(value: object) -> timedelta | None:
@@ -157,26 +168,112 @@ def duration(least_ms: int = 0, *, zero_is_unset: bool = False) -> Kind:
             raise ValueError(f"{format_duration(length)} is too short; the least is {format_duration(least)}")
         return None if zero_is_unset and not length else length
 
-    return Kind(
+    return FieldType(
         read,
         lambda: {"type": ["string", "number"], "minimum": least_ms / 1000, "examples": ["90s", "1h30m"]},
         _format_duration,
+        metavar="DURATION",
     )
 
 
-def nested(model: type[Model]) -> Kind:
-    return Kind(model.parse, model.model_json_schema, model.to_dict)
+def nested(model: type[Model], metavar: str = "JSON") -> FieldType:
+    return FieldType(
+        model.parse, model.model_json_schema, model.to_dict, shape="object", metavar=metavar, model=model
+    )
 
 
-ID = Kind(read_id, lambda: {"type": "string", "minLength": 1, "maxLength": MAX_NAME})
-NAME = Kind(read_name, ID.schema)
-TEXT = Kind(lambda value: text(value) or None, lambda: {"type": "string"})
-FLAG = Kind(read_flag, lambda: {"anyOf": [{"type": "boolean"}, _any_case(["true", "false"])]})
-ARGS = Kind(_read_args, lambda: {"type": "array", "items": {}})
-KWARGS = Kind(_read_kwargs, lambda: {"type": "object"})
-INSTANT = Kind(
+ID = FieldType(read_id, lambda: {"type": "string", "minLength": 1, "maxLength": MAX_NAME})
+NAME = FieldType(read_name, ID.schema, metavar="NAME")
+TEXT = FieldType(lambda value: text(value) or None, lambda: {"type": "string"})
+PROSE = replace(TEXT, shape="prose")
+FLAG = FieldType(
+    read_flag, lambda: {"anyOf": [{"type": "boolean"}, _any_case(["true", "false"])]}, shape="flag"
+)
+ARGS = FieldType(_read_args, lambda: {"type": "array", "items": {}}, shape="json", metavar="JSON")
+KWARGS = FieldType(_read_kwargs, lambda: {"type": "object"}, shape="json", metavar="JSON")
+INSTANT = FieldType(
     _read_instant,
     lambda: {"type": "string", "examples": ["2030-01-31T09:00:00Z"]},
     write_instant,
     beside="timezone",
+    metavar="TIME",
 )
+
+
+MAX_DEPTH = 32
+_MIN_INT, _MAX_INT = -(2**63), 2**64 - 1
+
+
+class _Refused(Exception):
+    """Gathers the path of a wrong value on its way up, so that good values never pay for one."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+        self.path: list[str] = []
+
+
+def json_copy(value: object) -> Any:
+    """A copy made of plain JSON types. Raises InvalidInput with the path of what JSON would lose."""
+    try:
+        return _copy(value, 1, [MAX_BYTES])
+    except _Refused as refused:
+        place = "".join(reversed(refused.path)).removeprefix(".")
+        raise InvalidInput.at(place, refused.message) from None
+
+
+def plain_text(value: str) -> str:
+    """The text as an exact `str`, if UTF-8 can hold it."""
+    try:
+        return value.encode().decode()
+    except UnicodeEncodeError:
+        raise ValueError("holds a lone surrogate, which is not valid Unicode; fix its decoding") from None
+
+
+def _copy(value: Any, depth: int, room: list[int]) -> Any:
+    # `room` counts down a lower bound of the encoded size, which ends the walk of a huge value early.
+    if isinstance(value, str):
+        room[0] -= len(value)
+        if room[0] < 0:
+            raise ValueError(TOO_LARGE)
+        if type(value) is str and value.isascii():
+            return value
+        try:
+            return plain_text(value)
+        except ValueError as error:
+            raise _Refused(str(error)) from None
+    if value is None or value is True or value is False:
+        return value
+    if isinstance(value, int):
+        if not _MIN_INT <= value <= _MAX_INT:
+            raise _Refused("the integer does not fit in 64 bits; pass it as text")
+        return int(value)
+    if isinstance(value, float):
+        if not isfinite(value):
+            raise _Refused(f"JSON has no {value}; pass null or text")
+        return float(value)
+    if not isinstance(value, (dict, list, tuple, Mapping)):
+        raise _Refused(f"{safe_repr(value)} is not JSON; pass text, a number, a list or a dict")
+    if depth > MAX_DEPTH:
+        raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels, or contains itself")
+    room[0] -= len(value)
+    if room[0] < 0:
+        raise ValueError(TOO_LARGE)
+    if isinstance(value, (list, tuple)):
+        items: list[Any] = []
+        try:
+            for item in value:
+                items.append(_copy(item, depth + 1, room))
+        except _Refused as refused:
+            refused.path.append(f"[{len(items)}]")
+            raise
+        return items
+    members = {}
+    for key, item in value.items():
+        if not isinstance(key, str):
+            raise _Refused(f"JSON keys are text, and {safe_repr(key)} is not")
+        try:
+            members[_copy(key, depth, room)] = _copy(item, depth + 1, room)
+        except _Refused as refused:
+            refused.path.append(f".{key}" if key.isidentifier() and len(key) <= 60 else f"[{safe_repr(key)}]")
+            raise
+    return members

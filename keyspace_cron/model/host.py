@@ -1,14 +1,38 @@
 """A named machine that jobs are aimed at."""
 
+import re
 from collections.abc import Set
+from functools import lru_cache
+from ipaddress import IPv6Address
 from typing import Any
 
 from keyspace_cron.errors import Problem
-from keyspace_cron.model.base import Kind, Model, option
-from keyspace_cron.model.fields import FLAG, NAME, TEXT, Loose, text
-from keyspace_cron.targets.webhook.urls import is_address
+from keyspace_cron.model.base import FieldType, Model, option
+from keyspace_cron.model.fields import FLAG, NAME, PROSE, Loose, text
 
+_ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
+_MAX_ADDRESS = 260
 _EXAMPLES = "db1.internal, 10.0.0.7:9000 or [fd00::7]:9000"
+
+
+@lru_cache(maxsize=1024)
+def _is_address(address: str) -> bool:
+    match = _ADDRESS.fullmatch(address)
+    if not match or (match[3] and not 0 < int(match[3]) < 65536):
+        return False
+    try:
+        if match[1]:
+            IPv6Address(match[1])
+            return True
+        # IDNA folds some characters into punctuation, so the result is checked too.
+        return bool(re.fullmatch(rb"[\w.-]+", match[2].encode("idna")))
+    except ValueError:
+        return False
+
+
+def is_address(address: str) -> bool:
+    """Whether lower-case text is a `host[:port]` and nothing else, so that it cannot alter a URL."""
+    return len(address) <= _MAX_ADDRESS and _is_address(address)
 
 
 def _read_address(value: object) -> str:
@@ -23,11 +47,15 @@ class Host(Model):
 
     name: str = option(NAME, "What jobs call it.", ...)
     address: Loose[str | None, str] = option(
-        Kind(_read_address, lambda: {"type": "string", "minLength": 1, "examples": ["db1.internal:9000"]}),
-        "The host[:port] that replaces {host} in a webhook's URL. Default: the name.",
+        FieldType(
+            _read_address, lambda: {"type": "string", "minLength": 1, "examples": ["db1.internal:9000"]}
+        ),
+        "The host[:port] that replaces {host} in a webhook's URL.",
+        example="db1.internal:9000",
+        default_words="the name",
     )
-    enabled: bool = option(FLAG, "False pauses the host's jobs.", True)
-    description: str | None = option(TEXT, "A note for people.")
+    enabled: bool = option(FLAG, "Disabling a host pauses its jobs.", True)
+    description: str | None = option(PROSE, "A note for people.")
 
     @staticmethod
     def _complete(

@@ -1,20 +1,20 @@
 """A schedule plus a target."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from secrets import token_hex
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from keyspace_cron.errors import InvalidInput, Problem
-from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, Kind, Model, option
-from keyspace_cron.model.definition import schedule_of, spec_lines, without_delay
+from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, FieldType, Model, option
 from keyspace_cron.model.fields import (
     FLAG,
     ID,
     INSTANT,
     NAME,
-    TEXT,
+    PROSE,
     Duration,
     Instant,
     Loose,
@@ -25,16 +25,20 @@ from keyspace_cron.model.fields import (
     read_flag,
     text,
     whole_number,
+    write_instant,
 )
-from keyspace_cron.model.inheritable import Inheritable, webhook_conflicts
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.settings import Fields, Inheritable
+from keyspace_cron.model.targets import TARGETS, missing_host, target_conflicts, target_of
 from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.cron import parse_cron
-from keyspace_cron.timing.durations import DAY_MS
+from keyspace_cron.timing.durations import DAY_MS, duration_ms
 from keyspace_cron.timing.instants import LAST_MS, from_ms, parse_dates, to_ms
+from keyspace_cron.timing.kinds import KINDS
 from keyspace_cron.timing.schedule import Schedule, describe
 from keyspace_cron.timing.zones import canonical_zone
 
-SCHEDULES = ("cron", "every", "at", "delay", "solar", "manual")
+SCHEDULES = tuple(KINDS)
 _SCHEDULES = frozenset(SCHEDULES)
 
 
@@ -44,8 +48,8 @@ class Solar(Model):
     event: Loose[str, Literal["dawn", "sunrise", "noon", "sunset", "dusk"]] = option(
         choice("dawn", "sunrise", "noon", "sunset", "dusk"), "Which event.", ...
     )
-    latitude: float = option(degrees(90), "Degrees north; negative for south.", ...)
-    longitude: float = option(degrees(180), "Degrees east; negative for west.", ...)
+    latitude: float = option(degrees(90), "Degrees north; negative for south.", ..., example="52.52")
+    longitude: float = option(degrees(180), "Degrees east; negative for west.", ..., example="13.40")
 
 
 def _read_exclude(value: object) -> list[str] | None:
@@ -60,14 +64,19 @@ def _read_exclude(value: object) -> list[str] | None:
     return [str(first) if first == last else f"{first}..{last}" for first, last in sorted(spans)] or None
 
 
-_CRON = Kind(
+_CRON = FieldType(
     lambda value: parse_cron(text(value)).text,
     lambda: {"type": "string", "minLength": 1, "maxLength": 1000, "examples": ["0 9 * * MON-FRI"]},
+    metavar="EXPR",
 )
-_ZONE = Kind(lambda value: canonical_zone(text(value)), lambda: {"type": "string", "examples": ["UTC"]})
-_EXCLUDE = Kind(
+_ZONE = FieldType(
+    lambda value: canonical_zone(text(value)), lambda: {"type": "string", "examples": ["UTC"]}, metavar="ZONE"
+)
+_EXCLUDE = FieldType(
     _read_exclude,
     lambda: {"type": ["array", "string"], "items": {"type": "string"}, "examples": [["2030-12-24"]]},
+    shape="list",
+    metavar="DATES",
 )
 
 
@@ -75,27 +84,50 @@ class Job(Inheritable):
     """Exactly one of cron, every, at, delay, solar and manual, and a handler, webhook or group to run."""
 
     id: Loose[str | None, str] = option(ID, "Unique in the namespace. Generated if left out.")
-    cron: str | None = option(_CRON, "Five fields, or six or seven with seconds first.")
-    every: Duration = option(duration(100), "Elapsed time between fires, from start or else from creation.")
-    at: Instant = option(INSTANT, "Once, at this time. With no offset it needs an explicit timezone.")
-    delay: Duration = option(duration(), "Once, this long after the job is stored.")
+    cron: str | None = option(
+        _CRON,
+        "Five fields, or six or seven with seconds first.",
+        label="Cron expression",
+        example="0 9 * * MON-FRI",
+    )
+    every: Duration = option(
+        duration(100),
+        "Elapsed time between fires, from start or else from creation.",
+        label="Interval",
+        example="5m",
+    )
+    at: Instant = option(
+        INSTANT,
+        "Once, at this time. With no offset it needs an explicit timezone.",
+        label="Time",
+        example="2030-01-31 09:00",
+    )
+    delay: Duration = option(duration(), "Once, this long after the job is stored.", example="30m")
     solar: Loose[Solar | Mapping[str, Any] | None, Solar | None] = option(
-        nested(Solar), "Daily, by the sun at a place."
+        nested(Solar, "EVENT,LAT,LON"), "Daily, by the sun at a place.", example="sunrise,52.52,13.4"
     )
     manual: bool = option(
-        Kind(lambda value: read_flag(value) or None, FLAG.schema), "True: only when triggered.", False
+        replace(FLAG, read=lambda value: read_flag(value) or None), "Run only when triggered.", False
     )
-    timezone: Loose[str | None, str] = option(_ZONE, "An IANA name, such as Europe/Berlin.", "UTC")
+    timezone: Loose[str | None, str] = option(
+        _ZONE, "An IANA name, such as Europe/Berlin.", "UTC", label="Time zone", example="UTC"
+    )
     start: Instant = option(INSTANT, "No fire comes before this time.")
     end: Instant = option(INSTANT, "No fire comes after this time.")
-    max_runs: int | None = option(whole_number(1, 2**31 - 1), "The job finishes after this many runs.")
+    max_runs: int | None = option(
+        whole_number(1, 2**31 - 1), "The job finishes after this many runs.", label="Most runs"
+    )
     exclude: Loose[str | date | Sequence[str | date] | None, list[str]] = option(
-        _EXCLUDE, "Local dates, or ranges like 2030-12-24..2030-12-26, to leave out.", []
+        _EXCLUDE,
+        "Local dates, or ranges like 2030-12-24..2030-12-26, to leave out.",
+        [],
+        label="Dates to leave out",
+        example="2030-12-24..2030-12-26",
     )
     jitter: Duration = option(duration(zero_is_unset=True), "Delay by up to this much, stable per job.")
     group: str | None = option(NAME, "The group that supplies what the job leaves unset.")
     host: str | None = option(NAME, "The host that the job is aimed at.")
-    description: str | None = option(TEXT, "A note for people.")
+    description: str | None = option(PROSE, "A note for people.")
 
     @staticmethod
     def _complete(
@@ -105,13 +137,11 @@ class Job(Inheritable):
             values["id"] = canonical["id"] = token_hex(12)
         if len(given & _SCHEDULES) != 1:
             problems.append(_schedule_problem(given))
-        if "webhook" in given:
-            problems += webhook_conflicts(given)
-        elif "handler" not in given and "group" not in given:
-            problems.append(Problem("", "a job needs a target: set handler or webhook, or name a group"))
-        for name in ("webhook", "notify"):
-            if name in values and "host" not in given and "{host}" in values[name].url:
-                problems.append(Problem("host", f"is required, because the {name} URL has {{host}}"))
+        problems += target_conflicts(given)
+        if not target_of(given) and "group" not in given:
+            problems.append(Problem("", f"a job needs a target: set {' or '.join(TARGETS)}, or name a group"))
+        if "host" not in given:
+            problems += missing_host(canonical)
         if "end" in values and "start" in values and values["end"] <= values["start"]:
             problems.append(Problem("end", f"{canonical['end']} must be after start, {canonical['start']}"))
         is_bounded_one_off = "at" in values and not given.isdisjoint(("start", "end", "exclude"))
@@ -131,7 +161,10 @@ class Job(Inheritable):
         elif after.utcoffset() is None:
             raise InvalidInput.at("after", f"{after} has no time zone; pass an aware datetime")
         after_ms = to_ms(after)
-        schedule = schedule_of(spec_lines(without_delay(self.canonical, after_ms))[0])
+        try:
+            schedule = Schedule(without_delay(self.canonical, after_ms))
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
         shift_ms = schedule.shift_ms(self.id)
         zone = ZoneInfo(self.timezone)
         count = min(count, schedule.max_runs or count)
@@ -154,3 +187,60 @@ def _schedule_problem(given: Set[str]) -> Problem:
     if names:
         return Problem(names[-1], f"a job has one schedule, and this one has {' and '.join(names)}; keep one")
     return Problem("", f"a job needs a schedule: set one of {', '.join(SCHEDULES)}")
+
+
+def without_delay(fields: Fields, now_ms: int) -> Fields:
+    """The fields as they would be stored at `now_ms`, with any `delay` turned into `at`."""
+    if "delay" not in fields:
+        return fields
+    stored = dict(fields)
+    stored["at"] = write_instant(from_ms(min(now_ms + duration_ms(stored.pop("delay")), LAST_MS)))
+    return stored
+
+
+def _features(model: type[Model]) -> dict[str, Any]:
+    """For each field: the same table for its own fields, or its choices, or None if any value will do."""
+    abouts = {name: model.about(name) for name in model.model_fields}
+    return {
+        name: _features(about.model) if about.model else frozenset(about.choices) or None
+        for name, about in abouts.items()
+    }
+
+
+_FEATURES = _features(Job) | _features(Group)
+
+
+def known_features() -> frozenset[str]:
+    """Every field, nested field and choice of jobs and groups, named as `unknown_feature` would name it."""
+
+    def names(features: dict[str, Any]) -> Iterator[str]:
+        for name, inner in features.items():
+            yield name
+            if isinstance(inner, dict):
+                yield from (f"{name}.{feature}" for feature in names(inner))
+            elif inner:
+                yield from (f"{name}={word}" for word in inner)
+
+    return frozenset(names(_FEATURES))
+
+
+def unknown_feature(fields: Fields, features: dict[str, Any] = _FEATURES) -> str | None:
+    """The first thing in a stored job or group that only a later release knows, if there is one.
+
+    That is a field ("rrule"), a nested field ("webhook.tls") or a choice ("overlap=replace").
+    A value of the wrong shape is damage, which is reported where the value is used.
+    """
+    if not isinstance(fields, dict):
+        return None
+    for name, value in fields.items():
+        if name not in features:
+            return str(name)
+        inner = features[name]
+        if inner is None:
+            continue
+        if type(inner) is dict:
+            if feature := unknown_feature(value, inner):
+                return f"{name}.{feature}"
+        elif type(value) is str and value not in inner:
+            return f"{name}={value}"
+    return None

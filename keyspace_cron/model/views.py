@@ -1,4 +1,4 @@
-"""What the client reports: stored things with their state, totals, and the results of writes."""
+"""What the client reports: stored things with their state, totals, exports and the results of writes."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ JobState = Literal[
     "scheduled", "overdue", "waiting", "running", "paused", "manual", "finished", "retired", "broken"
 ]
 Source = Literal["client", "file", "declared"]
-Outcome = Literal["created", "changed", "unchanged"]
+WriteResult = Literal["created", "changed", "unchanged"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +93,11 @@ class Node:
     draining: bool
     clock_offset_ms: float  # how far its own clock is ahead of Redis's
 
+    @property
+    def working(self) -> bool:
+        """Whether it takes new runs."""
+        return self.live and not self.paused and not self.draining
+
 
 @dataclass(slots=True)
 class Queue:
@@ -154,8 +159,8 @@ class Changes:
     removed: list[str] = field(default_factory=list)
     rejected: list[Problem] = field(default_factory=list)  # only with `skip_invalid`
 
-    def add(self, name: str, outcome: Outcome) -> None:
-        getattr(self, outcome).append(name)
+    def add(self, name: str, result: WriteResult) -> None:
+        getattr(self, result).append(name)
 
 
 @dataclass(slots=True)
@@ -174,3 +179,25 @@ class Applied:
     hosts: Changes = field(default_factory=Changes)
     jobs: Changes = field(default_factory=Changes)
     edits: list[Edit] = field(default_factory=list)  # for what changed; only in a dry run
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a job had come when it was exported."""
+
+    next_fire: datetime | None = None  # None: finished or manual
+    last_fire: datetime | None = None
+    runs: int = 0
+    pause: Pause | None = None
+    source: Source = "client"
+    unfinished: datetime | None = None  # a one-off's fire whose run had not ended
+
+
+@dataclass(slots=True)
+class Definitions:
+    groups: list[Group] = field(default_factory=list)
+    hosts: list[Host] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    group_pauses: dict[str, Pause] = field(default_factory=dict)  # by group name; exports only
+    progress: dict[str, Progress] = field(default_factory=dict)  # by job id; exports only
+    is_export: bool = False

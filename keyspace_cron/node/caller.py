@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from keyspace_cron.declare.sources import Handler
-from keyspace_cron.model.definition import Fields
+from keyspace_cron.model.settings import Fields
 from keyspace_cron.node.attempt import Attempt
 from keyspace_cron.store.records import RUN_NOTICE, RUN_SAYS_FAILING
 from keyspace_cron.targets.base import CURRENT, Fail, RunContext

@@ -10,8 +10,8 @@ from typing import Any
 
 from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.definition import encode
-from keyspace_cron.model.definitions import Definitions
 from keyspace_cron.model.fields import NAME, duration, whole_number
+from keyspace_cron.model.views import Definitions
 
 Span = str | float | timedelta
 _numbers = itertools.count(1)

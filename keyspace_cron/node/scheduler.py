@@ -69,7 +69,7 @@ class Scheduler:
         self._django = django
         if state is not None and self.declarations.lifespan:
             raise InvalidInput("both `state` and a @lifespan say what handlers share; keep one")
-        self._manifest = options.manifest_of(self.declarations.bundle)
+        self._manifest = options.manifest_of(self.declarations.definitions)
         self._watchers: list[Watcher] = []
         self._trouble = Trouble()
         self._term: Term | None = None
@@ -162,13 +162,13 @@ class Scheduler:
 
     async def _declare(self) -> None:
         if self._manifest:
-            await self.client.declare(self.declarations.bundle, self._manifest)
+            await self.client.declare(self.declarations.definitions, self._manifest)
 
     async def _begin(self, parts: Parts, *, after_outage: bool) -> Term:
         await self._store.hello()
         if not parts.epoch:
             await self.client.check_eviction()
-            await self.client.check(self.declarations.bundle)
+            await self.client.check(self.declarations.definitions)
         term = Term(parts)
         try:
             epoch, known = await term.join(after_outage=after_outage), parts.epoch

@@ -14,10 +14,10 @@ from keyspace_cron.model.base import Model
 from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
-from keyspace_cron.model.inheritable import Inheritable
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import Run
-from keyspace_cron.model.secrets import masked
+from keyspace_cron.model.settings import Inheritable
+from keyspace_cron.model.targets import masked
 from keyspace_cron.model.views import Edit, StoredGroup, StoredHost, StoredJob
 
 

@@ -6,11 +6,12 @@ from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.definition import HANDLER_TARGET, effective
+from keyspace_cron.model.definition import HANDLER_TARGET
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import FAILURES, Run
-from keyspace_cron.model.secrets import masked
+from keyspace_cron.model.settings import effective
+from keyspace_cron.model.targets import masked
 from keyspace_cron.model.views import Pause, Stats, StoredJob
 from keyspace_cron.targets.webhook.spec import origin
 from keyspace_cron.timing.durations import DAY_MS

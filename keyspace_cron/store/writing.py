@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from keyspace_cron.model.definition import Fields, schedule_of, spec_lines
-from keyspace_cron.model.definitions import Progress
-from keyspace_cron.model.views import Pause, Source
+from keyspace_cron.model.definition import schedule_of, spec_lines
+from keyspace_cron.model.settings import Fields
+from keyspace_cron.model.views import Pause, Progress, Source
 from keyspace_cron.store import records
 from keyspace_cron.store.plans import Plan
 from keyspace_cron.store.records import ENTRY, NEVER, JobState

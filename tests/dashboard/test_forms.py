@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from keyspace_cron import Group, Host, Job
 from keyspace_cron.model.job import Solar
-from keyspace_cron.model.secrets import masked
+from keyspace_cron.model.targets import masked
 from keyspace_cron.targets.webhook.spec import Webhook
 from keyspace_cron.web.dashboard import fields
 

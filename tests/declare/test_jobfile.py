@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from keyspace_cron.declare.export import end_line, group_line, header_line, host_line, job_line
 from keyspace_cron.declare.jobfile import MAX_FILE_BYTES, read_job_file
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.definitions import Definitions, Progress
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.views import Pause
+from keyspace_cron.model.views import Definitions, Pause, Progress
 
 NOW = datetime(2030, 1, 7, 9, tzinfo=UTC)
 TOML = """\
@@ -125,8 +124,8 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, content, start, len
     start %= len(content)
     path.write_bytes(content[:start] + insert + content[start + length :])
     try:
-        bundle = read_job_file(path)
+        definitions = read_job_file(path)
     except InvalidInput as error:
         assert all(problem.place.startswith(str(path)) for problem in error.problems)
     else:
-        assert all(Job.parse(job.to_dict()) == job for job in bundle.jobs)
+        assert all(Job.parse(job.to_dict()) == job for job in definitions.jobs)

@@ -52,7 +52,7 @@ def test_scheduled_declares_jobs_under_the_handlers_final_name():
     @scheduled(id="weekly", every="7d", kwargs={"full": True})
     def make(full=False): ...
 
-    assert load_sources([make]).bundle.jobs == [
+    assert load_sources([make]).definitions.jobs == [
         Job(id="report", cron="0 3 * * *", handler="report"),
         Job(id="weekly", every="7d", handler="report", kwargs={"full": True}),
     ]
@@ -116,7 +116,7 @@ def test_a_folder_gives_its_files_once_and_skips_what_is_not_ours(write, tmp_pat
         write(skipped, "raise SystemExit")
     found = load_sources([tmp_path, str(tmp_path / "second.py"), "first"])
     assert sorted(found.handlers) == ["one", "two"]
-    assert sorted(job.id for job in found.bundle.jobs) == ["a", "two"]
+    assert sorted(job.id for job in found.definitions.jobs) == ["a", "two"]
 
 
 def test_a_file_is_one_module_by_either_of_its_names(write, tmp_path, monkeypatch):

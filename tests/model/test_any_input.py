@@ -12,7 +12,7 @@ from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.secrets import masked, unmasked
+from keyspace_cron.model.targets import masked, unmasked
 
 PLAUSIBLE = [
     *("5m", "PT1H", "0 9 * * MON", "2030-01-07T09:00:00.1234Z", "9999-12-31T23:59:59Z", "2030-12-24"),

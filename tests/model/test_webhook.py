@@ -4,7 +4,7 @@ import pytest
 
 from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.secrets import masked, unmasked
+from keyspace_cron.model.targets import masked, unmasked
 from keyspace_cron.targets.webhook.spec import Webhook, origin
 
 OLD_KEY, NEW_KEY = "whsec_hunter2A", "whsec_bmV3"

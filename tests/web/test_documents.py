@@ -3,7 +3,7 @@ import json
 import pytest
 
 from keyspace_cron import Group, Host, Job
-from keyspace_cron.model.definitions import Definitions
+from keyspace_cron.model.views import Definitions
 from keyspace_cron.present.documents import STATE_KEYS, document
 
 

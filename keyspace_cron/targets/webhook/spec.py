@@ -1,15 +1,15 @@
-"""An HTTP request that a job makes."""
+"""A webhook as the models see it: its fields, its defaults, and how its secrets are hidden."""
 
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any, Self
 
 from keyspace_cron.errors import InvalidInput, Problem
-from keyspace_cron.model.arguments import json_copy
-from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, Kind, Model, option
-from keyspace_cron.model.fields import Loose, choice
-from keyspace_cron.targets.webhook.urls import MASK, checked_url, split_url
+from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, FieldType, Model, option
+from keyspace_cron.model.fields import Loose, choice, json_copy, nested
+from keyspace_cron.targets.webhook.urls import MASK, Url, checked_url, split_url
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,200}")
 _HEADERS_WE_SET = frozenset(
@@ -25,6 +25,7 @@ _HEADERS_WE_SET = frozenset(
     }
 )
 _MAX_SECRETS = 10
+_HARMLESS_VALUES = ("", "{host}", "{run_id}")
 _IS_MASK = f"is the mask {MASK}; give the real value"
 
 
@@ -102,26 +103,42 @@ def _url_schema() -> dict[str, Any]:
 class Webhook(Model):
     """An HTTP request. Wherever one is expected, a bare URL will do."""
 
-    url: str = option(Kind(_read_url, _url_schema), "May hold {host} and {run_id}.", ...)
+    url: str = option(
+        FieldType(_read_url, _url_schema, metavar="URL"),
+        "May hold {host} and {run_id}.",
+        ...,
+        label="URL",
+        example="http://orders.internal/sync",
+    )
     method: str = option(
         choice("POST", "GET", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"), "The HTTP method.", "POST"
     )
     headers: Loose[Mapping[str, str] | None, dict[str, str]] = option(
-        Kind(_read_headers, lambda: {"type": "object", "additionalProperties": {"type": "string"}}),
+        FieldType(
+            _read_headers,
+            lambda: {"type": "object", "additionalProperties": {"type": "string"}},
+            shape="headers",
+            metavar="'NAME: VALUE'",
+        ),
         "Headers to send.",
         {},
     )
     body: Any = option(
-        Kind(json_copy, lambda: {"type": ["string", "object", "array", "number", "boolean"]}),
+        FieldType(
+            json_copy, lambda: {"type": ["string", "object", "array", "number", "boolean"]}, shape="json"
+        ),
         "Text is sent as it is, anything else as JSON. Without it, the job's kwargs are sent as JSON.",
     )
     secret: Loose[str | Sequence[str] | None, list[str]] = option(
-        Kind(
+        FieldType(
             _read_secrets,
             lambda: {"type": ["string", "array"], "items": {"type": "string"}, "maxItems": _MAX_SECRETS},
+            shape="list",
+            metavar="whsec_...",
         ),
         "A whsec_... key that signs each request, or a list of them while rotating.",
         [],
+        label="Secrets",
     )
 
     @classmethod
@@ -143,6 +160,135 @@ class Webhook(Model):
 
 
 WebhookField = Loose[Webhook | str | Mapping[str, Any] | None, Webhook | None]
-WEBHOOK = Kind(
-    Webhook.parse, lambda: {"anyOf": [_url_schema(), Webhook.model_json_schema()]}, Webhook.to_dict
+WEBHOOK = replace(
+    nested(Webhook, "URL|JSON"), schema=lambda: {"anyOf": [_url_schema(), Webhook.model_json_schema()]}
 )
+
+
+class WebhookSpec:
+    """What the models know about webhooks. `model.targets.TargetSpec` explains each member."""
+
+    name = "webhook"
+    schemes = ("http", "https")
+    on_every_node = True
+    default_timeout = "30s"
+    retries_recurring = True
+    retries_timeouts = False  # The receiver may still be at work, and the next fire is coming anyway.
+    takes_args = False
+    instead_of_args = "kwargs or the webhook's body"
+
+    def queue(self, value: Mapping[str, Any], host_address: str | None) -> str:
+        return origin(value["url"]).replace("{host}", host_address or "")
+
+    def needs_host(self, value: Mapping[str, Any]) -> bool:
+        return "{host}" in value["url"]
+
+    def describe(self, value: Mapping[str, Any]) -> str:
+        return origin(value["url"])
+
+    def describe_queue(self, queue: str) -> str:
+        return f"webhook {queue}"
+
+    def masked(self, value: dict[str, Any]) -> dict[str, Any]:
+        hidden = value | {"url": _masked_url(value["url"])}
+        if "headers" in value:
+            hidden["headers"] = dict.fromkeys(value["headers"], MASK)
+        if "secret" in value:
+            hidden["secret"] = [MASK] * len(value["secret"])
+        return hidden
+
+    def unmasked(self, value: Any, stored: dict[str, Any] | None, *, same_host: bool) -> Any:
+        webhook = {"url": value} if isinstance(value, str) else value
+        if not isinstance(webhook, dict):
+            return value
+        restorer = _Restorer(webhook, stored, same_host)
+        webhook = restorer.restored()
+        if restorer.problems:
+            raise InvalidInput(restorer.problems)
+        return webhook
+
+
+def _masked_url(text: str) -> str:
+    url = split_url(text)
+    if url is None:
+        return MASK
+    query = "&".join(name + (value if value in _HARMLESS_VALUES else MASK) for name, value in url.parameters)
+    return str(url._replace(credentials=url.credentials and MASK, query=url.query and query))
+
+
+def _is_mask(value: object) -> bool:
+    return isinstance(value, str) and value.strip() == MASK
+
+
+class _Restorer:
+    """Fills the masks of one webhook, and notes those that it cannot fill.
+
+    Whoever can edit a job must not be able to read its secrets by sending them to a server of their own, so
+    a mask is refused once the origin changes.
+    """
+
+    def __init__(self, new: dict[str, Any], old: dict[str, Any] | None, same_host: bool) -> None:
+        self.new = new
+        self.old = old or {}
+        self.problems: list[Problem] = []
+        self.url = split_url(new["url"].strip()) if isinstance(new.get("url"), str) else None
+        self.old_url = split_url(self.old.get("url", ""))
+        self.moved = self.old_url is not None and (
+            self.url is None
+            or self.url.origin != self.old_url.origin
+            or ("{host}" in self.url.address and not same_host)
+        )
+
+    def restored(self) -> dict[str, Any]:
+        webhook = dict(self.new)
+        if self.url and self.url.is_masked:
+            webhook["url"] = self._url(self.url)
+        if isinstance(headers := webhook.get("headers"), dict):
+            old = {name.lower(): value for name, value in self.old.get("headers", {}).items()}
+            webhook["headers"] = {
+                name: self._real(f"headers.{name!r:.60}".replace("'", ""), old.get(str(name).strip().lower()))
+                if _is_mask(value)
+                else value
+                for name, value in headers.items()
+            }
+        if _is_mask(secret := webhook.get("secret")):
+            webhook["secret"] = self._real("secret", self.old.get("secret"))
+        elif isinstance(secret, list) and any(map(_is_mask, secret)):
+            webhook["secret"] = self._each("secret", secret, self.old.get("secret", []))
+        return webhook
+
+    def _url(self, url: Url) -> str:
+        credentials = url.credentials
+        if credentials == MASK:
+            credentials = self._real("url", self.old_url and self.old_url.credentials)
+        old = _by_name(self.old_url.parameters if self.old_url else [])
+        values = {
+            name: iter(self._each("url", sent, old.get(name, [])))
+            for name, sent in _by_name(url.parameters).items()
+        }
+        query = "&".join(name + next(values[name]) for name, _ in url.parameters)
+        return str(url._replace(credentials=credentials, query=url.query and query))
+
+    def _each(self, place: str, sent: list[Any], old: list[str]) -> list[Any]:
+        """Masks in a list look alike, so fill them by position, or else one for each stored value."""
+        masks = sum(map(_is_mask, sent))
+        if len(sent) == len(old):
+            return [self._real(place, was) if _is_mask(v) else v for v, was in zip(sent, old, strict=True)]
+        remaining = iter(old if masks == len(old) else [])
+        return [self._real(place, next(remaining, None)) if _is_mask(value) else value for value in sent]
+
+    def _real(self, place: str, value: Any) -> Any:
+        if value is not None and not self.moved:
+            return value
+        cause = "the URL's origin has changed" if self.moved else "no one stored value matches it"
+        problem = Problem(place, f"holds the mask {MASK}, but {cause}; give the real value")
+        if problem not in self.problems[-1:]:
+            self.problems.append(problem)
+        return MASK
+
+
+def _by_name(parameters: list[tuple[str, str]]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for name, value in parameters:
+        values.setdefault(name, []).append(value)
+    return values

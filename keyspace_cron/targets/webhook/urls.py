@@ -1,17 +1,15 @@
-"""The shape of webhook URLs and host addresses. No message here quotes its input, which may hold a secret."""
+"""The shape of webhook URLs. No message here quotes its input, which may hold a secret."""
 
 import re
-from functools import lru_cache
-from ipaddress import IPv6Address
 from typing import NamedTuple
+
+from keyspace_cron.model.host import is_address
 
 MASK = "***"
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:([^/?#]*)@)?([^/?#]*)([^?]*)(?:\?(.*))?", re.DOTALL)
-_ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
 _CREDENTIALS = re.compile(r"[A-Za-z0-9._~!$&'()*+,;=:%@^|-]*")
 _UNKNOWN_PLACEHOLDER = re.compile(r"\{(?!host\}|run_id\})[A-Za-z_]+\}")
-_MAX_ADDRESS = 260
 
 
 class Url(NamedTuple):
@@ -46,26 +44,6 @@ class Url(NamedTuple):
 def split_url(url: str) -> Url | None:
     match = _URL.fullmatch(url)
     return match and Url(match[1].lower(), match[2], match[3].lower(), match[4], match[5])
-
-
-@lru_cache(maxsize=1024)
-def _is_address(address: str) -> bool:
-    match = _ADDRESS.fullmatch(address)
-    if not match or (match[3] and not 0 < int(match[3]) < 65536):
-        return False
-    try:
-        if match[1]:
-            IPv6Address(match[1])
-            return True
-        # IDNA folds some characters into punctuation, so the result is checked too.
-        return bool(re.fullmatch(rb"[\w.-]+", match[2].encode("idna")))
-    except ValueError:
-        return False
-
-
-def is_address(address: str) -> bool:
-    """Whether lower-case text is a `host[:port]` and nothing else, so that it cannot alter a URL."""
-    return len(address) <= _MAX_ADDRESS and _is_address(address)
 
 
 def checked_url(text: str) -> str:

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.arguments import MAX_DEPTH
+from keyspace_cron.model.fields import MAX_DEPTH
 from keyspace_cron.web.api.problems import Refusal
 
 MIB = 1024 * 1024

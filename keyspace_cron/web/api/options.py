@@ -3,7 +3,7 @@
 from base64 import b64decode, urlsafe_b64encode
 
 from keyspace_cron.client.queries import MAX_PAGE, STATE_FILTERS
-from keyspace_cron.model.base import Kind, Model, option
+from keyspace_cron.model.base import FieldType, Model, option
 from keyspace_cron.model.fields import FLAG, INSTANT, NAME, TEXT, Instant, choice, text, whole_number
 
 _LIMIT = whole_number(1, MAX_PAGE)
@@ -29,7 +29,7 @@ def _read_until(value: object) -> str:
 
 
 class Paging(Model):
-    cursor: str | None = option(Kind(_read_cursor, TEXT.schema), "The `next` of the page before.")
+    cursor: str | None = option(FieldType(_read_cursor, TEXT.schema), "The `next` of the page before.")
     limit: int = option(_LIMIT, "The most items on the page.", 100)
 
 
@@ -47,7 +47,9 @@ class RunFilter(Model):
 
 class Pausing(Model):
     until: str | None = option(
-        Kind(_read_until, lambda: {"type": ["string", "number"], "examples": ["2h", "2030-01-31T18:00Z"]}),
+        FieldType(
+            _read_until, lambda: {"type": ["string", "number"], "examples": ["2h", "2030-01-31T18:00Z"]}
+        ),
         "A time with its offset, or a duration. Default: until resumed.",
     )
     hold: bool = option(FLAG, "On resume, run each job once if it was due meanwhile.", False)

@@ -10,13 +10,13 @@ from aiohttp import web
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import Conflict, InvalidInput, Modified
-from keyspace_cron.model.arguments import MAX_DEPTH
 from keyspace_cron.model.base import Model
+from keyspace_cron.model.fields import MAX_DEPTH
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.secrets import masked, unmasked
-from keyspace_cron.model.views import Outcome, Page
+from keyspace_cron.model.targets import masked, unmasked
+from keyspace_cron.model.views import Page, WriteResult
 from keyspace_cron.present.documents import document, own_fields
 from keyspace_cron.text import safe_repr
 from keyspace_cron.web.api.bodies import an_object, reply
@@ -33,7 +33,7 @@ class Records:
     model: type[Model]
     key: str  # the field that names one
     get: Callable[[Client, str], Awaitable[Any]]
-    put: Callable[..., Awaitable[Outcome]]
+    put: Callable[..., Awaitable[WriteResult]]
     delete: Callable[..., Awaitable[bool]]
     page: Callable[..., Awaitable[Page[Any]]]
     definition: Callable[[Any], Model | None]  # of what `get` returns
@@ -127,7 +127,7 @@ class Records:
             else:
                 return await self._written(call, outcome)
 
-    async def _written(self, call: Call, outcome: Outcome) -> web.Response:
+    async def _written(self, call: Call, outcome: WriteResult) -> web.Response:
         response = await self.show(call)
         response.set_status(201 if outcome == "created" else 200)
         response.headers[OUTCOME_HEADER] = outcome

@@ -5,7 +5,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from keyspace_cron.model.views import Changes, Outcome, Stats, StoredGroup, StoredHost, StoredJob
+from keyspace_cron.model.views import Changes, Stats, StoredGroup, StoredHost, StoredJob, WriteResult
 from keyspace_cron.present.documents import NOT_SCHEDULE, STATE_KEYS
 from keyspace_cron.web.api.bodies import MAX_BATCH
 from keyspace_cron.web.api.options import Previewing
@@ -76,7 +76,7 @@ def schemas() -> dict[str, Schema]:
     return found | {
         "Jobs": _array(reference("Job")) | {"maxItems": MAX_BATCH},
         "MergePatch": {"type": "object", "description": "RFC 7396: objects merge, and null removes."},
-        "Outcomes": _record(items=_array(_record(id=_TEXT, outcome={"enum": list(get_args(Outcome))}))),
+        "Outcomes": _record(items=_array(_record(id=_TEXT, outcome={"enum": list(get_args(WriteResult))}))),
         "Skipped": _record(skipped=_INSTANT),
         "Cancelled": _record(cancelled=_INTEGER),
         "Preview": _record(

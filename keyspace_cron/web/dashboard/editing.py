@@ -15,7 +15,7 @@ from keyspace_cron.client.fleet import refusal
 from keyspace_cron.errors import Conflict, InvalidInput, Problem, StoreError
 from keyspace_cron.model.definition import spec_lines
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.secrets import masked, unmasked
+from keyspace_cron.model.targets import masked, unmasked
 from keyspace_cron.model.views import StoredJob
 from keyspace_cron.present.documents import schedule_alone
 from keyspace_cron.text import counted

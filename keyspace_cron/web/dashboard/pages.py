@@ -15,9 +15,10 @@ from aiohttp import web
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.client.queries import STATE_FILTERS
-from keyspace_cron.model.definition import effective, schedule_of, spec_lines
+from keyspace_cron.model.definition import schedule_of, spec_lines
 from keyspace_cron.model.run import ACTIVE
-from keyspace_cron.model.secrets import masked
+from keyspace_cron.model.settings import effective
+from keyspace_cron.model.targets import masked
 from keyspace_cron.model.views import Page, StoredJob
 from keyspace_cron.present.words import last_failure
 from keyspace_cron.timing.durations import DAY_MS

@@ -108,7 +108,7 @@ def verdict(stats: Stats) -> Condition:
         return Condition("idle", "No jobs yet", f"{counted(len(live), 'node')} live.")
     if not live:
         return Condition("bad", "No node is live", "Nothing runs until one is started.")
-    if all(node.paused or node.draining for node in live):
+    if not any(node.working for node in live):
         return Condition("bad", "Every node is paused or stopping", "Nothing starts until one is resumed.")
     stranded = sum(queue.ready for queue in stats.queues if not queue.served)
     troubles = [

@@ -1,0 +1,34 @@
+"""A handler as the models see it: the name of a function that some nodes have loaded."""
+
+from typing import Any
+
+
+class HandlerSpec:
+    """What the models know about handlers. `model.targets.TargetSpec` explains each member."""
+
+    name = "handler"
+    schemes = ("handler",)
+    on_every_node = False
+    default_timeout = "1h"
+    retries_recurring = False  # The next fire serves as the retry.
+    retries_timeouts = True
+    takes_args = True
+    instead_of_args = ""
+
+    def queue(self, value: str, host_address: str | None) -> str:
+        return f"handler:{value}"
+
+    def needs_host(self, value: str) -> bool:
+        return False
+
+    def describe(self, value: str) -> str:
+        return value
+
+    def describe_queue(self, queue: str) -> str:
+        return queue.replace(":", " ", 1)
+
+    def masked(self, value: str) -> str:
+        return value
+
+    def unmasked(self, value: Any, stored: str | None, *, same_host: bool) -> Any:
+        return value
