@@ -1,1 +1,1 @@
-"""When things happen: cron, intervals, the sun, misfires and backoff. No I/O."""
+"""Arithmetic on time: schedules, misfires, durations, instants and zones. Nothing here uses Redis."""

@@ -176,6 +176,6 @@ def backoff_ms(first_ms: int, failures: int) -> int:
     Growth stops at an hour, or at `first_ms` if the job asks for more than that from the start.
     """
     cap_ms = max(HOUR_MS, first_ms)
-    # Leave room for the spread under the cap, so that runs which failed together stay apart.
+    # Stop short of the cap, so that the random part still spreads out runs that failed together.
     wait_ms = min(first_ms * 3 ** min(failures - 1, 20), cap_ms / _BACKOFF_SPREAD)
     return min(max(round(wait_ms * uniform(1, _BACKOFF_SPREAD)), first_ms), cap_ms)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from keyspace_cron.timing.cron import parse_cron
-from keyspace_cron.timing.cron_search import CronRule
-from keyspace_cron.timing.describe_cron import describe_cron
+from keyspace_cron.timing.cron.describe import describe_cron
+from keyspace_cron.timing.cron.search import CronRule
 from keyspace_cron.timing.durations import describe_duration, duration_ms
 from keyspace_cron.timing.instants import describe_instant, instant_ms
 from keyspace_cron.timing.solar import Sun, describe_solar, identify_solar

@@ -1,4 +1,9 @@
-"""When a job fires: its rule, within its bounds, less its excluded dates, shifted by its jitter."""
+"""When a job fires, and how to say so in English.
+
+The schedule's kind supplies a rule, which is a series of instants. `start`, `end` and `exclude` leave
+*windows* of time open, and instants outside them are dropped. Jitter then delays those that remain by the
+job's *shift*, which is the same for all of its fires.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -21,13 +26,13 @@ _window_end = itemgetter(1)
 class Schedule:
     """The fires of a job, from its canonical JSON fields.
 
-    Jobs with the same fields can share one. Every public method takes the job's own `shift_ms` and
-    speaks in shifted instants; bounds and exclusions apply before the shift.
+    Jobs with the same fields can share one. So each public method takes the job's own `shift_ms`, and the
+    fires that it takes and returns include that shift. The private methods work without it.
     """
 
     __slots__ = (
         "_jitter_ms",
-        "_known",
+        "_last_search",
         "_once_ms",
         "_rule",
         "_start_ms",
@@ -44,7 +49,7 @@ class Schedule:
         self._once_ms = kind.instant_ms(fields) if kind.instant_ms else None
         self.recurring = self._rule is not None
         self.manual = kind.manual
-        # Two schedules have the same key if they differ only in what is applied on top of the rule.
+        # An edit that leaves this key as it is keeps the job's pending fire; see `resume`.
         self.rule_key = f"{kind.field}|{kind.identify(fields)}" if kind.identify else ""
         self.max_runs: int = fields.get("max_runs", 0)
         self._jitter_ms = duration_ms(fields["jitter"]) if "jitter" in fields else 0
@@ -57,11 +62,12 @@ class Schedule:
             self._windows = _open_windows(first_ms, last_ms + 1, fields["exclude"], zone_of(fields))
         else:
             self._windows = [(first_ms, last_ms + 1)] if first_ms <= last_ms else []
-        # The last search, as (from, fire): no other fire lies between. One tuple, so threads can share it.
-        self._known = (0, -1)
+        # Where the last search began and the fire it found, for the next job that asks the same.
+        # They are one tuple so that another thread never sees half of an update.
+        self._last_search = (0, -1)
 
     def shift_ms(self, job_id: str) -> int:
-        """This job's share of the jitter, the same in every process."""
+        """How long jitter delays this job's fires. It is the same in every process."""
         if not self._jitter_ms:
             return 0
         digest = blake2b(job_id.encode(errors="surrogatepass"), digest_size=8).digest()
@@ -83,9 +89,9 @@ class Schedule:
         return None if fire_ms is None else fire_ms + shift_ms
 
     def resume(self, now_ms: int, shift_ms: int, pending_ms: int | None, done_ms: int | None) -> int | None:
-        """The next fire of a job that had this rule with other bounds or jitter.
+        """The next fire of a job after an edit that kept its rule but changed its bounds or jitter.
 
-        `pending_ms` and `done_ms` are the fire that it was waiting for and the last that it had, unshifted.
+        `pending_ms` and `done_ms` are the fire that it was waiting for and its last one, without the shift.
         """
         anchor_ms = done_ms if pending_ms is None else pending_ms
         if self._once_ms is not None or anchor_ms is None:
@@ -97,7 +103,7 @@ class Schedule:
     def after(self, fire_ms: int, shift_ms: int) -> int | None:
         """The fire that follows a fire."""
         fire_ms -= shift_ms
-        known_from_ms, known_ms = self._known
+        known_from_ms, known_ms = self._last_search
         if known_from_ms <= fire_ms + 1 <= known_ms:
             return known_ms + shift_ms
         next_ms = self._next_ms(fire_ms + 1, fire_ms)
@@ -119,7 +125,7 @@ class Schedule:
 
     def _next_ms(self, from_ms: int, anchor_ms: int) -> int | None:
         """The first unshifted fire at or after `from_ms`."""
-        known_from_ms, known_ms = self._known
+        known_from_ms, known_ms = self._last_search
         if known_from_ms <= from_ms <= known_ms:
             return known_ms
         fire_ms: int | None = from_ms
@@ -127,7 +133,7 @@ class Schedule:
             fire_ms = self._rule.next_ms(max(fire_ms, window[0]), anchor_ms)
             if fire_ms is not None and fire_ms < window[1]:
                 if not self._rule.anchored:  # Otherwise the answer holds for this job alone.
-                    self._known = (from_ms, fire_ms)
+                    self._last_search = (from_ms, fire_ms)
                 return fire_ms
         return None
 
@@ -144,7 +150,7 @@ class Schedule:
         return total
 
     def _nth_last_ms(self, nth: int, anchor_ms: int, end_ms: int) -> int:
-        """Bisect by counting, since rules cannot search backwards."""
+        """The `nth` fire before `end_ms`. Rules cannot search backwards, so this bisects by counting."""
         from_ms = anchor_ms
         while end_ms - from_ms > 1:
             middle_ms = (from_ms + end_ms) // 2

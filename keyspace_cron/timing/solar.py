@@ -71,8 +71,8 @@ def _describe_angle(angle: float, sides: str) -> str:
 def _event_s(event: str, latitude: float, longitude: float, day: int) -> int | None:
     """The event that belongs to the place's solar noon on a day counted from 1970.
 
-    Each noon has at most one. astral.sun.sunrise() and its kin go by calendar date instead, and so
-    drop or double an event that drifts across midnight; hence the use of the parts they are made of.
+    Each noon has at most one. Functions such as astral.sun.sunrise() go by calendar date instead, and so
+    drop or double an event that drifts across midnight. That is why this calls astral's lower-level ones.
     """
     from astral import SunDirection, julian, refraction_at_zenith, sun
 

@@ -54,7 +54,7 @@ def span_at(zone: str, instant_s: int) -> Span:
 
 
 def wall_to_instant_s(zone: str, wall_s: int) -> int:
-    """When the clocks first reach a wall time: the end of a gap, or the first pass of a repeat."""
+    """When the clocks first show a wall time. If they skip it, this is the instant at which they jump."""
     info = _load(zone)
     earlier_offset_s, later_offset_s = _offset_s(info, wall_s - DAY_S), _offset_s(info, wall_s + DAY_S)
     if earlier_offset_s == later_offset_s:
@@ -82,7 +82,7 @@ def _load(zone: str) -> ZoneInfo:
 
 @lru_cache(maxsize=8192)
 def _spans(zone: str, block: int) -> tuple[Span, ...]:
-    """zoneinfo does not list its changes, so probe for them. No zone changes twice in two days."""
+    """The spans of a block of time. zoneinfo lists no changes, so probe: no zone has two in two days."""
     info = _load(zone)
     stride_s = 2 * DAY_S
     # Start early: an hour that began to repeat just before the block may reach into it.

@@ -144,7 +144,7 @@ def test_a_daily_expression_loads_no_library():
     code = (
         "import sys; from keyspace_cron.timing import schedule;"
         "schedule.Schedule({'cron': '0 3 * * *'}).first(0, 0);"
-        "print(*{'croniter', 'cron_descriptor', 'astral'} & set(sys.modules))"
+        "print(*{'croniter', 'astral'} & set(sys.modules))"
     )
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == ""

@@ -1,22 +1,19 @@
 """A cron expression in plain English.
 
 The words come from the parsed expression, never from its text, so they agree with its fires.
-cron-descriptor words the time of day; it does not know our rule for the two day fields.
 """
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby, product
 
 from keyspace_cron.text import join_words
-from keyspace_cron.timing.cron import parse_cron
-from keyspace_cron.timing.cron_days import Calendar
-from keyspace_cron.timing.cron_fields import DayItem, expand_days, expand_weekdays
-from keyspace_cron.timing.cron_search import Cron
+from keyspace_cron.timing.cron import expand_days, expand_weekdays, parse_cron
+from keyspace_cron.timing.cron.search import Calendar, Cron, DayItem
 from keyspace_cron.timing.instants import MONTHS, WEEKDAYS
 
 _MAX_TIMES_LISTED = 6
+_MAX_HOURS_SPELLED_OUT = 3
 _NTH = {1: "first", 2: "second", 3: "third", 4: "fourth", 5: "fifth", -1: "last"}
 
 
@@ -26,7 +23,7 @@ def describe_cron(text: str) -> str:
     cron = parse_cron(text)
     calendar = cron.calendar
     listed = len(cron.hours) * len(cron.minutes) * len(cron.seconds) <= _MAX_TIMES_LISTED
-    parts = [_listed_times(cron) if listed else _rhythm(cron)]
+    parts = [_listed_times(cron) if listed else _time_pattern(cron)]
     if days := _days(calendar):
         parts.append(f"on {days}")
     elif listed:
@@ -45,36 +42,50 @@ def _listed_times(cron: Cron) -> str:
     )
 
 
-def _rhythm(cron: Cron) -> str:
-    from cron_descriptor import ExpressionDescriptor, Options  # type: ignore[import-untyped]
+def _time_pattern(cron: Cron) -> str:
+    """Times of day that are too many to list: a phrase each for the seconds, the minutes and the hours."""
+    seconds, minutes, hours = cron.seconds, cron.minutes, cron.hours
+    # "Every 5 minutes" is true only if there is one fire in each of those minutes. The same goes for hours.
+    minute_step = _step(minutes, 60) if len(seconds) == 1 else None
+    hour_step = _step(hours, 24) if len(seconds) == len(minutes) == 1 else None
+    if hour_step and seconds == minutes == (0,):
+        return _every(hour_step, "hour").capitalize()
+    phrases = []
+    if seconds != (0,):
+        step = _step(seconds, 60)
+        phrases.append(_every(step, "second") if step else _past(seconds, "second", "minute"))
+    if len(minutes) < 60 or not phrases:
+        phrases.append(_every(minute_step, "minute") if minute_step else _past(minutes, "minute", "hour"))
+    if len(hours) < 24:
+        phrases.append(_every(hour_step, "hour") if hour_step else _hours(hours))
+    return ", ".join(phrases).capitalize()
 
-    # "Every 5 minutes" is true only if one fire happens in each of those minutes, and so for hours.
-    seconds = _field(cron.seconds, 60, may_step=True)
-    minutes = _field(cron.minutes, 60, may_step=len(cron.seconds) == 1)
-    hours = _field(cron.hours, 24, may_step=len(cron.seconds) == len(cron.minutes) == 1)
-    if not hours.startswith("*"):  # A listed hour would read "at 09:00", where the whole hour is meant.
-        hours = ",".join(f"{run[0]}-{run[-1]}" for run in _runs(cron.hours))
-    options = Options(use_24hour_time_format=True, locale_code="en_US")
-    text: str = ExpressionDescriptor(f"{seconds} {minutes} {hours} * * *", options).get_description()
-    return re.sub(r", at (?=\d\d:00 through)", ", during ", text)
+
+def _step(values: tuple[int, ...], cycle: int) -> int | None:
+    """The step between values that start at 0 and are evenly spaced all the way round. `*/45` has none."""
+    step, rest = divmod(cycle, len(values))
+    return step if len(values) > 1 and not rest and values == tuple(range(0, cycle, step)) else None
 
 
-def _field(values: tuple[int, ...], cycle: int, *, may_step: bool) -> str:
-    """Spell values as a step only if it is even all the way round, which `*/45` is not."""
-    if len(values) == cycle:
-        return "*"
-    if (
-        may_step
-        and len(values) > 1
-        and cycle % values[1] == 0
-        and values == tuple(range(0, cycle, values[1]))
-    ):
-        return f"*/{values[1]}"
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in _runs(values))
+def _every(step: int, unit: str) -> str:
+    return f"every {unit}" if step == 1 else f"every {step} {unit}s"
+
+
+def _past(values: tuple[int, ...], unit: str, larger_unit: str) -> str:
+    return f"at {join_words(_ranges(values))} {unit}{'' if values == (1,) else 's'} past the {larger_unit}"
+
+
+def _hours(hours: tuple[int, ...]) -> str:
+    runs = _runs(hours)
+    if len(runs) == 1:
+        return f"between {hours[0]:02}:00 and {hours[-1]:02}:59"
+    if len(runs) == len(hours) > _MAX_HOURS_SPELLED_OUT:
+        return f"during the hours that start at {join_words([f'{hour:02}:00' for hour in hours])}"
+    return f"during {join_words([f'{run[0]:02}:00 through {run[-1]:02}:59' for run in runs])}"
 
 
 def _days(calendar: Calendar) -> str:
-    """Empty if every day matches."""
+    """The words for both day fields, or nothing if every day matches."""
     days = [] if not calendar.days or calendar.days >= expand_days("*") else _days_of_month(calendar.days)
     every_weekday = not calendar.weekdays or calendar.weekdays >= expand_weekdays("*")
     weekdays = [] if every_weekday else _weekdays(calendar.weekdays or ())
