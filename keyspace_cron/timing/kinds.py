@@ -18,9 +18,6 @@ Fields = Mapping[str, Any]
 class Rule(Protocol):
     """A series of instants, before bounds, exclusions and jitter. `anchor_ms` is any one of them."""
 
-    anchored: bool
-    """Whether the series depends on `anchor_ms`, so that jobs with equal fields fire at different times."""
-
     def next_ms(self, from_ms: int, anchor_ms: int) -> int | None:
         """The first instant at or after `from_ms`."""
 
@@ -45,6 +42,8 @@ class ScheduleKind:
     """Builds the rule of a kind that recurs. It raises ValueError if it cannot."""
     instant_ms: Callable[[Fields], int] | None = None
     """Gives the only fire of a kind that does not recur."""
+    anchored: bool = False
+    """Whether the rule depends on `anchor_ms`, so that jobs with equal fields fire at different times."""
     manual: bool = False
     """Whether the job runs only when it is triggered."""
     shows_zone: bool = False
@@ -59,8 +58,6 @@ class ScheduleKind:
 
 class Interval:
     """The rule of `every`: instants a fixed time apart."""
-
-    anchored = True
 
     def __init__(self, every: str) -> None:
         self._every_ms = duration_ms(every)
@@ -99,6 +96,7 @@ KINDS: dict[str, ScheduleKind] = {
             describe=lambda job: _describe_interval(job["every"]),
             identify=lambda job: f"{job['every']}|{job.get('start', '')}",
             rule=lambda job: Interval(job["every"]),
+            anchored=True,
         ),
         ScheduleKind(
             field="at",

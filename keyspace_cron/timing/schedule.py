@@ -30,27 +30,13 @@ class Schedule:
     fires that it takes and returns include that shift. The private methods work without it.
     """
 
-    __slots__ = (
-        "_jitter_ms",
-        "_last_search",
-        "_once_ms",
-        "_rule",
-        "_start_ms",
-        "_windows",
-        "manual",
-        "max_runs",
-        "recurring",
-        "rule_key",
-    )
-
     def __init__(self, fields: Fields) -> None:
-        kind = kind_of(fields)
+        self._fields = fields
+        self._kind = kind = kind_of(fields)
         self._rule = kind.rule(fields) if kind.rule else None
         self._once_ms = kind.instant_ms(fields) if kind.instant_ms else None
         self.recurring = self._rule is not None
         self.manual = kind.manual
-        # An edit that leaves this key as it is keeps the job's pending fire; see `resume`.
-        self.rule_key = f"{kind.field}|{kind.identify(fields)}" if kind.identify else ""
         self.max_runs: int = fields.get("max_runs", 0)
         self._jitter_ms = duration_ms(fields["jitter"]) if "jitter" in fields else 0
         self._start_ms = instant_ms(fields["start"]) if "start" in fields else None
@@ -65,6 +51,12 @@ class Schedule:
         # Where the last search began and the fire it found, for the next job that asks the same.
         # They are one tuple so that another thread never sees half of an update.
         self._last_search = (0, -1)
+
+    @property
+    def rule_key(self) -> str:
+        """Text that identifies the rule. After an edit that leaves it unchanged, a job can `resume`."""
+        kind = self._kind
+        return f"{kind.field}|{kind.identify(self._fields)}" if kind.identify else ""
 
     def shift_ms(self, job_id: str) -> int:
         """How long jitter delays this job's fires. It is the same in every process."""
@@ -81,7 +73,8 @@ class Schedule:
         start_ms = self._start_ms
         if start_ms is None:
             anchor_ms = now_ms
-            from_ms = now_ms + 1 if self._rule and self._rule.anchored else now_ms - shift_ms + 1
+            # An anchored series starts now. Any other may have a past fire that the shift puts ahead.
+            from_ms = now_ms + 1 if self._kind.anchored else now_ms - shift_ms + 1
         else:
             anchor_ms = start_ms
             from_ms = start_ms if start_ms + shift_ms >= now_ms else now_ms - shift_ms + 1
@@ -132,7 +125,7 @@ class Schedule:
         while self._rule and fire_ms is not None and (window := self._window_from(fire_ms)):
             fire_ms = self._rule.next_ms(max(fire_ms, window[0]), anchor_ms)
             if fire_ms is not None and fire_ms < window[1]:
-                if not self._rule.anchored:  # Otherwise the answer holds for this job alone.
+                if not self._kind.anchored:  # Otherwise the answer holds for this job alone.
                     self._last_search = (from_ms, fire_ms)
                 return fire_ms
         return None

@@ -20,8 +20,6 @@ _SEARCH_DAYS = 4 * 366  # At a pole the sun can cross the horizon between two da
 class Sun:
     """The rule of `solar`: one daily event at one place."""
 
-    anchored = False
-
     def __init__(self, event: str, latitude: float, longitude: float) -> None:
         if event not in EVENTS:
             raise ValueError(f"{safe_repr(event)} is not a solar event; use one of {', '.join(EVENTS)}")

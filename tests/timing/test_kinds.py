@@ -19,8 +19,6 @@ def march(day):
 
 
 class ListedDays:
-    anchored = False
-
     def __init__(self, days):
         self.fires = [march(day) for day in days]
 

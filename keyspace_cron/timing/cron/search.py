@@ -225,8 +225,6 @@ class Cron:
 class CronRule:
     """The rule of `cron`: an expression in one time zone."""
 
-    anchored = False
-
     def __init__(self, cron: Cron, zone: str) -> None:
         self._cron = cron
         self._zone = zone
