@@ -1,3 +1,4 @@
+import inspect
 import logging
 from contextlib import AsyncExitStack
 from secrets import token_hex
@@ -6,6 +7,7 @@ import pytest
 
 from keyspace_cron import Client, Scheduler
 from tests.support.clock import MovableClock
+from tests.support.leaks import leaked_keys, leaked_tasks
 from tests.support.receiver import Receiver
 from tests.support.servers import RedisServer
 
@@ -59,3 +61,28 @@ def no_service_meets_a_bug(caplog):
     records = [record for when in ("setup", "call", "teardown") for record in caplog.get_records(when)]
     bugs = [r for r in records if "met a bug" in r.getMessage() or "user_script" in r.getMessage()]
     assert not bugs, "\n".join(map(logging.Formatter().format, bugs))
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks(request):
+    """Set up before the test's own fixtures, so that the checks run after those have ended."""
+    if "redis_server" in request.fixturenames:
+        request.getfixturevalue("no_key_leaks")
+    if inspect.iscoroutinefunction(request.function):
+        request.getfixturevalue("no_task_leaks")
+
+
+@pytest.fixture
+def no_key_leaks(request, redis_server):
+    """Also empties the shared Redis for the next test."""
+    yield
+    leaks = [] if request.node.get_closest_marker("damages_records") else leaked_keys(redis_server.admin)
+    redis_server.admin.flushall()
+    assert not leaks, "\n".join(leaks[:20])
+
+
+@pytest.fixture
+async def no_task_leaks():
+    yield
+    tasks = await leaked_tasks()
+    assert not tasks, "\n".join(map(repr, tasks))

@@ -1,3 +1,4 @@
+import gc
 import inspect
 import multiprocessing
 import threading
@@ -5,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keyspace_cron import BlockingClient, Client, NotFound, StoreUnavailable
+from keyspace_cron import BlockingClient, Client, Job, NotFound, StoreUnavailable
 from tests.node.helpers import job
 from tests.support.servers import free_port
+from tests.support.waiting import eventually
 
 FOR_NODES = {"check_eviction", "declare", "check"}
 
@@ -76,3 +78,11 @@ def test_an_absent_redis_is_an_error():
         BlockingClient(f"redis://127.0.0.1:{free_port()}", namespace="shop"),
     ):
         pass
+
+
+async def test_a_blocking_client_that_is_dropped_leaves_no_thread(redis_server, namespace):
+    before = set(threading.enumerate())
+    for _ in range(5):
+        BlockingClient(redis_server.url, namespace=namespace).put(Job(id="job", manual=True, handler="work"))
+    gc.collect()
+    await eventually(lambda: not [t for t in set(threading.enumerate()) - before if "client" in t.name], 5)

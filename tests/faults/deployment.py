@@ -1,8 +1,8 @@
 """One namespace under test: its client, its nodes, and what their handlers wrote down."""
 
-import asyncio
 import json
 from collections import Counter
+from datetime import timedelta
 from types import SimpleNamespace
 
 from keyspace_cron import Job, Scheduler, StoreUnavailable
@@ -77,6 +77,24 @@ class Deployment:
 
         return await eventually(view, ignoring=StoreUnavailable)
 
+    async def renews(self, name, after_s=0):
+        """Wait until the node renews its lease, at least that long from now by Redis's clock."""
+        earliest = await self.client.now() + timedelta(seconds=after_s)
+
+        async def has_renewed():
+            return (await self.node_reports(name)).seen_at > earliest
+
+        await eventually(has_renewed)
+
+    async def stays_silent(self, name, leases=1):
+        """Wait until Redis has not heard from the node for more than that many of its leases."""
+
+        async def is_overdue():
+            node = await self.node_reports(name)
+            return await self.client.now() - node.seen_at > leases * node.lease
+
+        await eventually(is_overdue)
+
     async def start_pulse(self, job_id="pulse"):
         """Store a quick job that makes up for every fire, so that any gap in its runs is a loss."""
         job = Job(id=job_id, every=BEAT_MS / 1000, handler="tick", overlap="allow", misfire="all")
@@ -100,8 +118,3 @@ class Deployment:
         state = {"node": name, "folder": str(self._folder)}
         defaults = {"namespace": self.client.namespace, "lease": LEASE_S, "drain": 0}
         return defaults | {"name": name, "state": state} | options
-
-
-async def outlast_leases(count=1):
-    """For a fault that must last, or to show that something does not happen."""
-    await asyncio.sleep(count * LEASE_S + 0.3)

@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from keyspace_cron import Conflict, Group, Host, Job
-from tests.faults.deployment import outlast_leases
 from tests.support.proxy import FaultProxy
 from tests.support.waiting import eventually
 
@@ -106,10 +105,11 @@ async def test_an_outage_does_not_let_the_first_node_back_undo_the_others_declar
 
     proxy.refuse()
     slower.refuse()
-    await outlast_leases(2)
+    for name in ("old", "new"):
+        await site.stays_silent(name)
     proxy.restore()
     await site.node_reports("old", live=True)
-    await asyncio.sleep(0.5)
+    await site.renews("old")  # it has done the chores of its first renewal by the second
 
     assert [await site.client.get(job_id) for job_id in ("job", "added")] == before
 

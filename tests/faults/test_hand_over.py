@@ -13,7 +13,7 @@ async def test_sigterm_lets_runs_finish_and_starts_no_more(site):
     leaving.terminate()
     await site.node_reports("a", draining=True)
     await site.client.put(Job(id="later", delay="10ms", handler="tick"))
-    await asyncio.sleep(0.3)
+    await site.renews("a", after_s=1)  # a node that still took work would have swept by then
     site.release()
 
     assert await leaving.exited() == 0

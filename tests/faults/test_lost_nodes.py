@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from keyspace_cron import Job
-from tests.faults.deployment import outlast_leases
+from tests.faults.deployment import LEASE_S
 from tests.support.waiting import eventually
 
 
@@ -92,7 +92,7 @@ async def test_a_handler_that_blocks_for_two_leases_runs_once(site, handler):
         await site.check_pulse()  # on the same node, while the thread blocks
     await site.node("b")
 
-    await outlast_leases(2)
+    await site.renews("b", after_s=2 * LEASE_S)  # at each renewal, it looks for dead nodes
     site.release()
 
     run = await site.ended("slow")

@@ -71,7 +71,8 @@ async def test_a_node_leaves_a_channel_that_a_neighbour_floods_and_stays_on_time
     await site.start_pulse()
 
     async def flood():
-        while True:  # setting a key that has expired sends its event first
+        """Setting a key that has expired sends its event first. The sleep sets the rate of the flood."""
+        while True:
             await asyncio.gather(asyncio.to_thread(server.admin.eval, EXPIRE_MANY, 0), asyncio.sleep(0.05))
 
     flooding = asyncio.create_task(flood())

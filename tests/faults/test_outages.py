@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import pytest
 
 from keyspace_cron import Group, Job, StoreUnavailable, read_job_file
-from tests.faults.deployment import outlast_leases
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RedisServer
 from tests.support.topologies import Sentinel
@@ -18,14 +17,14 @@ def at(minute):
     return datetime(2040, 1, 1, 12, minute, tzinfo=UTC)
 
 
-async def test_redis_being_down_at_start_is_an_error_unless_connecting_in_the_background(proxy, site):
+async def test_redis_being_down_at_start_is_an_error_unless_connecting_in_the_background(proxy, site, caplog):
     proxy.refuse()
     with pytest.raises(StoreUnavailable, match=str(proxy.port)):
         await site.node("a", url=proxy.url)
 
     declared = Job(id="declared", every="100ms", handler="tick")
     node = await site.node("b", declared, url=proxy.url, connect_in_background=True)
-    await asyncio.sleep(0.3)
+    await eventually(lambda: str(proxy.port) in caplog.text)
     assert not node.ready
     proxy.restore()
 
@@ -36,7 +35,7 @@ async def test_redis_being_down_at_start_is_an_error_unless_connecting_in_the_ba
 async def test_a_node_that_never_reached_redis_stops_cleanly(proxy, site):
     proxy.black_hole()
     node = await site.node("a", url=proxy.url, connect_in_background=True)
-    await asyncio.sleep(0.1)
+    await eventually(lambda: proxy.connections)
 
     await asyncio.wait_for(node.stop(), 20)
 
@@ -64,21 +63,25 @@ async def test_after_twenty_minutes_away_the_latest_fire_runs_and_the_rest_are_m
     assert rows == [("succeeded", at(21), 1), ("succeeded", at(20), 1), ("missed", at(1), 19)]
 
 
-async def test_runs_outlive_an_outage_of_two_leases_and_their_results_are_recorded(launch, deploy):
+async def test_runs_outlive_an_outage_of_two_leases_and_their_results_are_recorded(launch, stack, deploy):
     server = await launch(RedisServer(aof=True))
+    proxy = stack.enter_context(FaultProxy(server.port))
     site = deploy(server.url)
-    await site.node("a")
+    await site.node("a", url=proxy.url)
     await site.begin("ends-meanwhile")
     await site.client.pause_node("a")
-    await site.node("b")
+    await site.node("b", url=proxy.url)
     await site.begin("goes-on")
     await site.start_pulse()
     await site.starts("pulse")
 
     server.kill()
+    proxy.refuse()  # keeps the nodes away from the restarted server, whose clock times the outage
     site.release("a")
-    await outlast_leases(2)
     await asyncio.to_thread(server.start)
+    for name in "ab":
+        await site.stays_silent(name, leases=2)
+    proxy.restore()
     await site.check_pulse()
     site.release("b")
 
@@ -160,9 +163,10 @@ async def test_after_an_outage_a_node_with_a_longer_lease_waits_for_one_with_a_s
 
     proxy.refuse()
     slower.refuse()
-    await asyncio.sleep(2.3)
+    await site.stays_silent("short")
     proxy.restore()
-    await asyncio.sleep(0.5)
+    await site.renews("long")
+    await site.renews("long")  # by now it has acted on what it found at its first renewal
     slower.restore()
     site.release()
 

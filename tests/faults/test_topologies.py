@@ -8,11 +8,12 @@ from os import kill
 import pytest
 
 from keyspace_cron import StoreError, StoreRefused
-from tests.faults.deployment import outlast_leases
+from tests.faults.deployment import BEAT_MS
 from tests.support.servers import RedisServer
 from tests.support.topologies import Cluster, Sentinel
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, eventually_sync
 
+BUSY_LEASE_S = 3
 PASSWORD = "s3cret/p@ss"
 
 
@@ -89,7 +90,7 @@ async def test_a_wrong_or_missing_password_is_named_and_never_printed(launch, de
 async def start_busy_site(deploy, url):
     site = deploy(url)
     for name in "ab":
-        await site.node(name, lease=3)
+        await site.node(name, lease=BUSY_LEASE_S)
     await site.begin("long")
     await site.start_pulse()
     await site.starts("pulse")
@@ -130,7 +131,7 @@ async def test_a_frozen_sentinel_is_passed_over_and_losing_them_all_stops_nothin
 
     for server in sentinel.sentinels:
         server.kill()
-    await outlast_leases()
+    await site.more_starts("pulse", 2000 // BEAT_MS)  # long enough to ask the sentinels in vain, twice
 
     await check_it_carried_on(site, repeats=False)
 
@@ -161,10 +162,11 @@ async def test_nodes_follow_their_slot_to_another_primary_and_lose_nothing(launc
         await site.start_pulse(job_id)
     await site.starts(pulses[-1])
 
-    loop = asyncio.get_running_loop()
-    await asyncio.to_thread(
-        cluster.move_slot, key, lambda: asyncio.run_coroutine_threadsafe(outlast_leases(2), loop).result()
-    )
+    def outlast_the_leases():
+        began = stranger.admin.time()
+        eventually_sync(lambda: stranger.admin.time() > (began[0] + BUSY_LEASE_S + 1, began[1]))
+
+    await asyncio.to_thread(cluster.move_slot, key, outlast_the_leases)
 
     for job_id in pulses:
         await site.check_pulse(job_id)

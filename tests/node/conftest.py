@@ -35,3 +35,9 @@ def travel(clock, client, monkeypatch):
         await caught_up(client)
 
     return travel
+
+
+@pytest.fixture
+def key(namespace):
+    """Gives the full name of one of the namespace's keys."""
+    return lambda name: f"kcron:{{{namespace}}}:{name}"

@@ -4,6 +4,7 @@ import asyncio
 from datetime import UTC, datetime
 
 from keyspace_cron import Job, current_run, handler
+from keyspace_cron.declare.export import read_export
 from keyspace_cron.model.run import ACTIVE
 from tests.support.waiting import eventually
 
@@ -139,3 +140,7 @@ def contents(admin, namespace):
 
 def as_text(value):
     return value.decode() if isinstance(value, bytes) else value
+
+
+async def exported(client):
+    return read_export(b"".join([line async for line in client.export(redact=False)]).decode())

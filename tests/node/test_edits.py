@@ -3,7 +3,7 @@
 import pytest
 
 from keyspace_cron import Fail, Retry
-from tests.node.helpers import at, caught_up, ended, job, minutely, reaches, retrying
+from tests.node.helpers import at, caught_up, ended, job, minutely, reaches, retrying, trace
 from tests.support.waiting import eventually
 
 
@@ -114,3 +114,80 @@ async def test_a_recreated_job_runs_the_same_instant_under_a_new_run_id(client, 
         await ended(client)
         await client.delete("job")
     assert len({run.id for run in work.runs}) == 2
+
+
+async def test_adding_jitter_does_not_repeat_a_fire_that_has_run(travel, client, node, work):
+    await client.put(job(cron="0 12 * * *"))
+    await travel("12:00:05")
+    await ended(client)
+    await client.edit("job", {"jitter": "1h"})
+    await travel("13:00:05")
+    assert work.fires == [at("12:00")]
+
+
+async def test_removing_jitter_does_not_lose_the_fire_that_it_was_delaying(travel, client, node, work):
+    await client.put(job(cron="0 12 * * *", jitter="1h"))
+    await travel("12:00:05")
+    assert not work.runs
+    await client.edit("job", {"jitter": None})
+    await travel("13:00:05")
+    assert len(work.runs) == 1
+
+
+async def test_adding_jitter_does_not_repeat_a_finished_one_off(client, node, work):
+    await client.put(job(at="2020-01-01T00:00Z"))
+    await reaches(client, "finished")
+    await client.edit("job", {"jitter": "1h"})
+    await caught_up(client)
+    assert len(work.runs) == 1
+
+
+@pytest.mark.parametrize("bound", [{"end": "2031-01-01T00:00Z"}, {"exclude": "2030-12-24"}, {"max_runs": 9}])
+async def test_editing_a_bound_does_not_restart_an_interval(travel, client, node, bound):
+    await client.put(job(every="1h"))
+    before = await client.get("job")
+    await travel("12:50:00")
+    await client.edit("job", bound)
+    assert (await client.get("job")).next_fire == before.next_fire
+
+
+async def test_a_skip_does_not_reach_an_earlier_fire_of_a_new_schedule(travel, client, node, work):
+    await client.put(job(cron="0 18 * * *"))
+    await client.skip_next("job")
+    await client.edit("job", {"cron": "0 12 * * *"})
+    assert (await client.get("job")).next_fire == at("12:00")
+    await travel("12:00:05")
+    assert trace(await ended(client, 2)) == [("succeeded", "12:00", 1), ("skipped", "18:00", 1)]
+    assert work.fires == [at("12:00")]
+
+
+async def test_an_edit_brings_back_none_of_several_skipped_fires(travel, client, node, work):
+    await client.put(minutely())
+    await client.skip_next("job")
+    await client.skip_next("job")
+    await client.edit("job", {"end": "2031-01-01T00:00Z"})
+    for time in ("12:00:05", "12:01:05", "12:02:05"):
+        await travel(time)
+    assert work.fires == [at("12:02")]
+
+
+async def test_correcting_a_handler_frees_a_job_with_a_hundred_waiting_runs(travel, client, node, work):
+    await client.put(minutely(handler="wrok", overlap="allow"))
+    for _ in range(100):
+        await client.trigger("job")
+    await client.edit("job", {"handler": "work"})
+    await travel("12:00:05")
+    assert work.fires == [at("12:00")]
+
+
+async def test_correcting_a_groups_handler_frees_a_job_that_is_catching_up(travel, client, node, work):
+    await client.put_group({"name": "group", "handler": "wrok"})
+    await client.put(minutely(group="group", misfire="all"))
+    await travel("12:05:05")
+    await caught_up(client)
+    await client.put_group({"name": "group", "handler": "work"})
+    await travel("12:10:05")
+    rows = await ended(client, 11)
+    caught_up_on = [("succeeded", f"12:{minute:02}", 1) for minute in range(1, 11)]
+    assert trace(rows) == [("cancelled", "12:00", 1), *caught_up_on]
+    assert work.fires == [row.scheduled_at for row in rows[1:]]

@@ -1,10 +1,11 @@
-"""What is kept of runs and finished jobs, and what becomes of records that cannot be read."""
+"""What is kept of runs and finished jobs."""
 
 from datetime import timedelta
 
 import pytest
 
-from keyspace_cron import Fail, StoreRefused
+from keyspace_cron import Fail
+from keyspace_cron.store import reading
 from keyspace_cron.testing import run_now
 from tests.node.helpers import at, contents, ended, job, minutely, outcome, reaches, trace
 from tests.support.waiting import eventually
@@ -78,35 +79,6 @@ async def test_finished_jobs_are_removed_after_a_day_or_thirty_unless_synced(tra
     await eventually(lambda: only("manual", "revived", "synced"))
 
 
-@pytest.mark.parametrize(
-    ("part", "damage"),
-    [("spec", b"\x80\x04junk"), ("spec", b'{"cron":"?!"}\n{}\n'), ("state", b"junk")],
-)
-async def test_a_corrupt_record_is_set_aside_until_it_is_stored_again(
-    travel, redis_server, namespace, client, node, work, part, damage
-):
-    key = f"kcron:{{{namespace}}}:{part}"
-    await client.put_many(minutely(id) for id in ("a", "bad", "c"))
-    redis_server.admin.hset(key, "bad", damage)
-    await travel("12:00:05")
-
-    assert sorted(run.job_id for run in work.runs) == ["a", "c"]
-    stored = await client.get("bad")
-    assert stored.state == "broken"
-    assert "store the job" in stored.problem
-    assert list((await client.stats()).set_aside) == ["bad"]
-    assert [one.id async for one in client.jobs(state="broken")] == ["bad"]
-    assert redis_server.admin.hstrlen(key, "bad") == len(damage)
-    if part == "spec":
-        with pytest.raises(StoreRefused, match="set aside"):
-            _ = stored.job
-
-    await client.put(minutely("bad"))
-    await travel("12:01:05")
-    assert (await ended(client, id="bad"))[-1].status == "succeeded"
-    assert (await client.stats()).set_aside == {}
-
-
 async def test_totals_count_how_runs_ended(client, node):
     await outcome(client, id="good")
     await outcome(client, id="bad", handler="marker", args=["surplus"], retries=0)
@@ -116,3 +88,17 @@ async def test_totals_count_how_runs_ended(client, node):
     minutes = await client.activity()
     assert (sum(one.runs for one in minutes), sum(one.failures for one in minutes)) == (2, 1)
     assert [stored.id async for stored in client.jobs(state="failing")] == ["bad"]
+
+
+async def test_history_counts_towards_the_size_of_a_scripts_reply(client, node, work, redis_server, key):
+    work.error = RuntimeError("x" * 3000)
+    await client.put(job(retries=0))
+    await ended(client)
+    with redis_server.client(decode_responses=False) as admin:
+        row = admin.lindex(key("history:job"), 0)
+        ids = [f"job-{number}" for number in range(50)]
+        await client.put_many([job(id, manual=True, history=100) for id in ids])
+        for id in ids:
+            admin.rpush(key(f"history:{id}"), *[row] * 100)
+    page = await reading.jobs_page(client.store, "index", "", 250, "", "", 100)
+    assert sum(len(found.stored.history) for found in page.items) * len(row) < 3 << 20

@@ -126,3 +126,38 @@ async def test_an_absent_redis_fails_the_start_and_closes_the_lifespan(start):
 def test_a_bad_option_is_refused_by_name(option):
     with pytest.raises(InvalidInput, match=next(iter(option))):
         Scheduler("redis://127.0.0.1:1/0", **{"namespace": "shop"} | option)
+
+
+async def test_stopping_during_the_start_leaves_no_node_running(client, redis_server, namespace):
+    node = Scheduler(redis_server.url, namespace=namespace)
+    starting = asyncio.create_task(node.start())
+    await asyncio.sleep(0)
+    await node.stop()
+    await asyncio.wait([starting])
+    left = await client.nodes()
+    await node.stop()
+    assert left == []
+
+
+async def test_two_starts_at_once_leave_nothing_behind_after_a_stop(client, redis_server, namespace):
+    node = Scheduler(redis_server.url, namespace=namespace)
+    await asyncio.gather(node.start(), node.start(), return_exceptions=True)
+    await node.stop()
+    assert await client.nodes() == []
+
+
+@pytest.mark.parametrize("phase", ["start", "stop"])
+async def test_a_cancelled_start_or_stop_leaves_no_task_or_thread(redis_server, namespace, phase):
+    tasks, threads = asyncio.all_tasks(), set(threading.enumerate())
+    for steps in range(0, 60, 3):
+        node = Scheduler(redis_server.url, namespace=namespace)
+        if phase == "stop":
+            await node.start()
+        task = asyncio.create_task(getattr(node, phase)())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        await node.stop()
+    await eventually(lambda: asyncio.all_tasks() <= tasks, 5)
+    await eventually(lambda: not [t for t in set(threading.enumerate()) - threads if "lease" in t.name], 5)

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from keyspace_cron import Retry, middleware
-from tests.node.helpers import ended, job, minutely, outcome, retrying, stored_when, trace
+from tests.node.helpers import ended, job, minutely, outcome, reaches, retrying, stored_when, trace
 
 
 async def test_a_timeout_cancels_each_attempt(client, node, work):
@@ -101,3 +101,17 @@ async def test_one_run_of_several_can_be_cancelled(client, node, work, by):
         first.id: "cancelled",
         second.id: "running",
     }
+
+
+async def test_cancelling_stops_a_handler_whose_clean_up_hangs_after_a_timeout(client, start):
+    async def hangs():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.Event().wait()
+
+    await start(hangs)
+    await client.put(job(handler="hangs", timeout="50ms", retries=0))
+    await stored_when(client, lambda stored: stored.failing)
+    await client.cancel_run("job")
+    await reaches(client, "finished")

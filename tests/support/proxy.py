@@ -38,6 +38,11 @@ class FaultProxy:
         self._thread.join()
         self._loop.close()
 
+    @property
+    def connections(self):
+        """How many clients are connected."""
+        return len(self._links)
+
     def cut(self):
         """Close every open connection. New ones still work."""
         self._run(self._cut())
