@@ -68,7 +68,8 @@ def nothing_leaks(request):
     """Set up before the test's own fixtures, so that the checks run after those have ended."""
     if "redis_server" in request.fixturenames:
         request.getfixturevalue("no_key_leaks")
-    if inspect.iscoroutinefunction(request.function):
+    is_async = inspect.iscoroutinefunction(request.function)
+    if is_async and not request.node.get_closest_marker("may_leak_tasks"):
         request.getfixturevalue("no_task_leaks")
 
 
@@ -76,7 +77,7 @@ def nothing_leaks(request):
 def no_key_leaks(request, redis_server):
     """Also empties the shared Redis for the next test."""
     yield
-    leaks = [] if request.node.get_closest_marker("damages_records") else leaked_keys(redis_server.admin)
+    leaks = [] if request.node.get_closest_marker("may_leak_keys") else leaked_keys(redis_server.admin)
     redis_server.admin.flushall()
     assert not leaks, "\n".join(leaks[:20])
 

@@ -19,7 +19,7 @@ async def test_task():
 def test_key(redis_server):
     redis_server.admin.set("stray", 1)
 
-@pytest.mark.damages_records
+@pytest.mark.may_leak_keys
 def test_key_on_purpose(redis_server):
     assert redis_server.admin.dbsize() == 0
     redis_server.admin.set("stray", 1)
@@ -42,7 +42,7 @@ async def admin(redis_server, client):
     return redis_server.admin
 
 
-@pytest.mark.damages_records
+@pytest.mark.may_leak_keys
 @pytest.mark.parametrize(
     ("command", "leak"),
     [

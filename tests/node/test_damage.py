@@ -45,7 +45,7 @@ async def test_a_repaired_job_is_no_longer_broken(travel, client, node, redis_se
     assert ((await client.get("job")).state, (await client.stats()).broken) == ("scheduled", 0)
 
 
-@pytest.mark.damages_records
+@pytest.mark.may_leak_keys
 async def test_a_damaged_run_does_not_block_the_one_queued_behind_it(
     travel, client, start, work, redis_server, key
 ):

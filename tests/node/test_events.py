@@ -48,6 +48,7 @@ async def test_three_nodes_that_hear_one_expiry_make_one_run(client, start, work
     assert len(work.runs) == len({(run.job_id, run.scheduled_at) for run in work.runs}) == 100
 
 
+@pytest.mark.may_leak_keys
 async def test_events_wake_the_node_among_many_other_expiring_keys(redis_server, client, start):
     redis_server.admin.eval("for n = 1, 100000 do redis.call('SET', 'other:' .. n, 1, 'EX', 3600) end", 0)
     await start()

@@ -102,6 +102,7 @@ async def test_json_that_cannot_be_kept_exactly_is_refused(api, client, value, c
     assert (await client.get("a")).job.kwargs == {}
 
 
+@pytest.mark.may_leak_tasks  # aiohttp waits 10 s for the rest of the body
 async def test_a_body_over_the_limit_is_refused_before_it_is_sent(api):
     head = b"POST /api/v1/jobs HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer admin-token\r\n"
     assert await send_raw(api, head + b"Content-Length: %d\r\n\r\n" % (16 * MIB + 1)) == 413
@@ -118,6 +119,7 @@ async def test_the_limit_counts_decompressed_bytes(api):
     assert (await post(b"not gzip at all")).status == 400
 
 
+@pytest.mark.may_leak_tasks  # aiohttp waits 10 s for the rest of the body
 async def test_the_rest_of_a_refused_compressed_body_is_dropped_with_its_connection(api):
     body = gzip.compress(b" " * 64 * MIB, 1)
     for token, status in (("admin-token", 413), (None, 401)):
