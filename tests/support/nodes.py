@@ -17,23 +17,17 @@ ROOT = Path(__file__).parents[2]
 STARTED = "the node has started"
 
 
-class NodeProcess:
-    """For the length of a `with` block, `Scheduler(url, sources=sources, **options)` in its own process.
+class Process:
+    """A command that runs in the repository's root, for the length of a `with` block."""
 
-    Entering does not wait, so that several can start side by side: call `started` or `started_sync`.
-    Sources are module names or paths, and the options must fit in JSON. `clock_lead_s` sets the child's
-    `time.time` ahead, and `env` adds to its environment.
-    """
-
-    def __init__(self, url, *sources, env=None, clock_lead_s=0, **options):
-        self.name = options.get("name")
+    def __init__(self, command, env=None):
+        self._command = command
         self._env = os.environ | {name: str(value) for name, value in (env or {}).items()}
-        self._settings = [clock_lead_s, {"url": url, "sources": [str(one) for one in sources], **options}]
 
     def __enter__(self):
         self._log = tempfile.NamedTemporaryFile(prefix="kcron-node-", suffix=".log", mode="ab")
         self._process = subprocess.Popen(
-            [sys.executable, "-m", __name__, json.dumps(self._settings)],
+            self._command,
             cwd=ROOT,
             env=self._env,
             stdin=subprocess.DEVNULL,
@@ -59,16 +53,8 @@ class NodeProcess:
     def log(self):
         return Path(self._log.name).read_text(errors="replace")
 
-    async def started(self):
-        await eventually(self._has_started, 60)
-        return self
-
-    def started_sync(self):
-        eventually_sync(self._has_started, 60)
-        return self
-
-    async def exited(self):
-        await eventually(lambda: self.returncode is not None, 60)
+    async def exited(self, timeout=60):
+        await eventually(lambda: self.returncode is not None, timeout)
         return self.returncode
 
     def kill(self):
@@ -85,6 +71,28 @@ class NodeProcess:
     def terminate(self):
         """Ask it to drain and stop, without waiting."""
         self._process.terminate()
+
+
+class NodeProcess(Process):
+    """For the length of a `with` block, `Scheduler(url, sources=sources, **options)` in its own process.
+
+    Entering does not wait, so that several can start side by side: call `started` or `started_sync`.
+    Sources are module names or paths, and the options must fit in JSON. `clock_lead_s` sets the child's
+    `time.time` ahead, and `env` adds to its environment.
+    """
+
+    def __init__(self, url, *sources, env=None, clock_lead_s=0, **options):
+        self.name = options.get("name")
+        settings = [clock_lead_s, {"url": url, "sources": [str(one) for one in sources], **options}]
+        super().__init__([sys.executable, "-m", __name__, json.dumps(settings)], env)
+
+    async def started(self):
+        await eventually(self._has_started, 60)
+        return self
+
+    def started_sync(self):
+        eventually_sync(self._has_started, 60)
+        return self
 
     def _has_started(self):
         has_exited, log = self.returncode is not None, self.log
