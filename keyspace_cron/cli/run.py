@@ -54,8 +54,7 @@ class _Site:
     async def open(self, stack: AsyncExitStack, client: Client, node: Scheduler | None = None) -> str:
         """Start serving, and return the address to show: a login link if the token is our own."""
         from keyspace_cron.web.access import login_link
-        from keyspace_cron.web.app import create_app
-        from keyspace_cron.web.server import serve
+        from keyspace_cron.web.app import create_app, serve
 
         token = self.token or token_urlsafe(24)
         app = create_app(client, token=token, read_token=self.read_token or None, node=node)

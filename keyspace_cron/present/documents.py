@@ -32,6 +32,11 @@ STATE_KEYS: dict[type[Model], dict[str, str]] = {
     Group: _keys(StoredGroup, "group"),
     Host: _keys(StoredHost, "host"),
 }
+# A run's document has `reason` and `triggered`, and leaves out the data that they are worked out from.
+RUN_KEYS = (
+    *("id", "job_id", "status", "scheduled_at", "started_at", "finished_at", "attempt", "node", "error"),
+    *("reason", "count", "last_scheduled_at", "retry_at", "triggered", "duration"),
+)
 
 
 def document(view: Any) -> dict[str, Any]:
@@ -46,12 +51,12 @@ def document(view: Any) -> dict[str, Any]:
             return document(view.host) | {"enabled": view.host.enabled} | _state(view, Host)
         case Model():
             return masked(view.to_dict())
+        case Run():
+            return {key: _plain(getattr(view, key)) for key in RUN_KEYS}
         case Problem():
             return {"place": view.place, "message": view.message}
     plain = {field.name: _plain(getattr(view, field.name)) for field in fields(view)}
-    if isinstance(view, Run):
-        plain |= {"duration": _plain(view.duration), "triggered": view.triggered, "reason": view.reason}
-    elif isinstance(view, Edit):
+    if isinstance(view, Edit):
         plain |= {"before": masked(view.before), "after": masked(view.after)}
     return plain
 

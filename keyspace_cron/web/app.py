@@ -1,17 +1,28 @@
-"""The aiohttp application: the API, the monitoring endpoints and the dashboard."""
+"""The adapter for aiohttp: an application to serve or to mount, and a server for it."""
 
+import errno
+import logging
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 
 from keyspace_cron.client.client import Client
-from keyspace_cron.web.access import CLIENT, NODE, TOKENS, Tokens
-from keyspace_cron.web.api.routes import ROUTES
-from keyspace_cron.web.api.routing import add_routes
-from keyspace_cron.web.dashboard.routes import add_dashboard
+from keyspace_cron.errors import KeyspaceCronError
+from keyspace_cron.text import safe_repr
+from keyspace_cron.web import api, dashboard
+from keyspace_cron.web.access import Site, Tokens
+from keyspace_cron.web.http import Request, Router
 
 if TYPE_CHECKING:
     from keyspace_cron.node.scheduler import Scheduler
+
+LAST_REQUESTS_S = 2  # How long a stopping server waits for requests under way.
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def create_app(
@@ -21,17 +32,83 @@ def create_app(
 
     With a `node`, /readyz and /metrics report on it.
     """
+    site = Site(client, Tokens(token, read_token), node)
+    router = Router(api.endpoints(site) | dashboard.endpoints(site))
+
+    async def handle(request: web.Request) -> web.Response:
+        response = await router.respond(
+            Request(
+                request.method,
+                request.rel_url,
+                request.headers,
+                _chunks(request) if request.body_exists else None,
+                request.scheme,
+                prefix=root.canonical.removesuffix("/"),
+                max_form_bytes=request.client_max_size or sys.maxsize,
+            )
+        )
+        return web.Response(status=response.status, headers=response.headers, body=response.body or None)
+
     app = web.Application()
-    app[CLIENT], app[NODE], app[TOKENS] = client, node, Tokens(token, read_token)
-    add_routes(app, ROUTES)
-    add_dashboard(app)
+    # Mounting puts the prefix in front of each resource's path, which is how `handle` learns it.
+    root = app.router.add_resource("")
+    root.add_route("*", handle)
+    app.router.add_route("*", "/{path:(?s:.*)}", handle)
     app.on_response_prepare.append(_discard_unread)
     return app
+
+
+async def _chunks(request: web.Request) -> AsyncIterator[bytes]:
+    try:
+        if not request.can_read_body:  # A middleware of the outer application has read it, and it was kept.
+            yield await request.read()
+        while chunk := await request.content.readany():
+            yield chunk
+    except (web.RequestPayloadError, HttpProcessingError) as error:
+        raise ConnectionError from error
 
 
 async def _discard_unread(request: web.Request, response: web.StreamResponse) -> None:
     """aiohttp would decompress all the rest of a refused body, on the loop that a node may be using."""
     if "Content-Encoding" in request.headers and not request.content.is_eof():
-        request.protocol.close()  # what still arrives is dropped unparsed, and the response still goes out
+        request.protocol.close()  # What still arrives is dropped unparsed, and the response goes out.
         response.force_close()
         response.headers["Connection"] = "close"
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback and the offending line, which may hold a token."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
+log = logging.getLogger("keyspace_cron.http")
+log.addFilter(_is_our_fault)
+
+
+@asynccontextmanager
+async def serve(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
+    """Serve `app` and yield its base URL. Port 0 picks a free one."""
+    # No access log: a login link has the token in its query.
+    runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=LAST_REQUESTS_S)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, backlog=1024).start()
+        except (OSError, OverflowError, UnicodeError) as error:
+            raise KeyspaceCronError(
+                f"cannot listen on {safe_repr(host)}, port {port}: {_cause(error)}"
+            ) from None
+        address, port = min(runner.addresses, key=len)[:2]  # IPv4, if a name has both
+        address = _LOOPBACK_OF.get(address, address)
+        yield f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    finally:
+        await runner.cleanup()
+
+
+def _cause(error: Exception) -> str:
+    number = getattr(error, "errno", None) or 0
+    if number == errno.EADDRINUSE:
+        return "it is in use; stop what listens there, or choose another port"
+    cause = os.strerror(number).lower() if number > 0 else "there is no such address"
+    return f"{cause}; give an address of this machine and a free port"

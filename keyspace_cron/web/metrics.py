@@ -1,11 +1,10 @@
-"""Prometheus metrics, read from a node's tally when they are scraped."""
+"""What monitoring asks for: the readiness probe, and Prometheus metrics read when they are scraped."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
-from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -13,16 +12,16 @@ from prometheus_client.utils import floatToGoString
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import StoreError
+from keyspace_cron.model.run import ACTIVE, Status
 from keyspace_cron.node.tally import Histogram
-from keyspace_cron.store.totals import ENDINGS, WAKES
-from keyspace_cron.web.access import NODE
-from keyspace_cron.web.api.routing import Call
-from keyspace_cron.web.health import PATIENCE_S
+from keyspace_cron.web.access import Site
+from keyspace_cron.web.http import Refusal, Response
 
 if TYPE_CHECKING:
     from keyspace_cron.node.scheduler import Scheduler
 
 LABEL = "cron_namespace"  # Kubernetes has taken `namespace`
+PATIENCE_S = 2  # How long a probe or a scrape waits for Redis.
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -71,8 +70,8 @@ class NodeCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         tally, make, is_ready = self._node.tally, _Families(self._node.client.namespace), self._node.ready
-        runs = {status: tally.counted[status] for status in ENDINGS}
-        wakes = {cause: tally.counted[f"woken_by_{cause}"] for cause in WAKES}
+        runs = {status: tally.counted[status] for status in get_args(Status) if status not in ACTIVE}
+        wakes = {cause: tally.counted[f"woken_by_{cause}"] for cause in ("event", "sweep")}
         yield make.ready(is_ready)
         yield make.counter("runs", "Runs that ended, and fires that did not run.", runs, by="status")
         yield make.counter(
@@ -109,8 +108,19 @@ async def _without_node(client: Client) -> list[Metric]:
     ]
 
 
-async def expose(call: Call) -> web.Response:
-    node = call.request.app[NODE]
+async def scrape(site: Site) -> Response:
     registry = CollectorRegistry()
-    registry.register(NodeCollector(node) if node else _Collected(await _without_node(call.client)))
-    return web.Response(body=generate_latest(registry), headers={"Content-Type": _CONTENT_TYPE})
+    registry.register(NodeCollector(site.node) if site.node else _Collected(await _without_node(site.client)))
+    return Response.of(generate_latest(registry), _CONTENT_TYPE)
+
+
+async def check_ready(site: Site) -> None:
+    """The probe needs no token, so its refusal gives no details of Redis or the jobs."""
+    if site.node is None:
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                await site.client.ping()
+        except (StoreError, TimeoutError):
+            raise Refusal(503, "Redis is away or refuses this server") from None
+    elif not site.node.ready:
+        raise Refusal(503, "this node is not scheduling")

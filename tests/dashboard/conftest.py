@@ -7,8 +7,7 @@ import aiohttp
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from keyspace_cron.web.app import create_app
-from keyspace_cron.web.server import serve
+from keyspace_cron.web.app import create_app, serve
 
 # These keep the browser's own traffic off the network.
 CHROMIUM_FLAGS = [

@@ -5,8 +5,8 @@ import pytest
 from aiohttp import web
 
 from keyspace_cron import Client, Job
+from keyspace_cron.web import access
 from keyspace_cron.web.app import create_app
-from keyspace_cron.web.dashboard import session
 from tests.support.servers import RedisServer
 
 PAGES = ["", "jobs", "job?id=private", "runs", "groups", "group?name=private", "hosts", "nodes"]
@@ -52,7 +52,7 @@ async def test_a_cookie_works_on_every_node_with_that_token_until_it_expires(
     assert (await admin.http.get(twin)).status == 200
     assert (await admin.http.get(rotated)).status == 401
 
-    monkeypatch.setattr(session, "time", SimpleNamespace(time=lambda: time.time() + session.LIFETIME_S + 1))
+    monkeypatch.setattr(access, "time", SimpleNamespace(time=lambda: time.time() + access.LIFETIME_S + 1))
     assert (await admin.http.get(twin)).status == 401
 
 

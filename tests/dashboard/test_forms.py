@@ -6,7 +6,7 @@ from keyspace_cron import Group, Host, Job
 from keyspace_cron.model.job import Solar
 from keyspace_cron.model.targets import masked
 from keyspace_cron.targets.webhook.spec import Webhook
-from keyspace_cron.web.dashboard import fields
+from keyspace_cron.web.dashboard import forms, render
 
 NEW = {"id": "j", "schedule": "every", "every": "1h", "target": "handler", "handler": "h"}
 JSON = st.recursive(
@@ -17,12 +17,12 @@ JSON = st.recursive(
 
 
 def as_shown(sections, model, version):
-    return fields.to_texts(sections, masked(model.to_dict())) | {"version": version}
+    return forms.to_texts(sections, masked(model.to_dict())) | {"version": version}
 
 
 @pytest.mark.parametrize(
     ("sections", "model", "switches"),
-    [(fields.JOB, Job, {"manual"}), (fields.GROUP, Group, set()), (fields.HOST, Host, {"enabled"})],
+    [(forms.JOB, Job, {"manual"}), (forms.GROUP, Group, set()), (forms.HOST, Host, {"enabled"})],
 )
 def test_a_form_has_a_field_for_everything_in_its_model(sections, model, switches):
     nested = {"webhook": Webhook, "notify": Webhook, "solar": Solar}
@@ -30,6 +30,12 @@ def test_a_form_has_a_field_for_everything_in_its_model(sections, model, switche
     for name in model.model_fields.keys() - switches:
         expected |= {f"{name}.{part}" for part in nested[name].model_fields} if name in nested else {name}
     assert {field.name for section in sections.values() for field in section} == expected
+
+
+def test_the_style_sheet_reveals_the_inputs_of_every_kind_of_schedule_and_target():
+    css = render.assets()["base.css"].body.decode()
+    for kind in {kind for section in forms.JOB.values() for field in section for kind in field.when}:
+        assert f"[value={kind}]:checked) [data-when~={kind}]" in css
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -47,7 +53,7 @@ def test_a_form_has_a_field_for_everything_in_its_model(sections, model, switche
 )
 def test_a_job_typed_as_the_form_shows_it_is_the_same_job(schedule, kwargs, body):
     job = Job(id="j", **schedule, kwargs=kwargs, webhook={"url": "http://127.0.0.1/", "body": body})
-    model, problems = fields.from_texts(fields.JOB, fields.to_texts(fields.JOB, job.to_dict()), {})
+    model, problems = forms.from_texts(forms.JOB, forms.to_texts(forms.JOB, job.to_dict()), {})
     assert (Job.parse(model), problems) == (job, [])
 
 
@@ -89,7 +95,7 @@ async def test_a_groups_secrets_stay_hidden_and_do_not_follow_its_url_elsewhere(
         markup = await (await admin.http.get(f"{admin.base}/{page}")).text()
         assert "key=***" in markup
         assert "hunter2" not in markup
-    texts = as_shown(fields.GROUP, group, (await client.get_group("g")).version)
+    texts = as_shown(forms.GROUP, group, (await client.get_group("g")).version)
 
     status, text = await admin.post(
         "group-form", texts | {"webhook.url": "http://127.0.0.1:2/a?key=***"}, name="g"
@@ -106,7 +112,7 @@ async def test_editing_a_disabled_host_leaves_it_disabled(admin, client):
     await client.put_host(Host(name="h", enabled=False))
     stored = await client.get_host("h")
     await admin.post(
-        "host-form", as_shown(fields.HOST, stored.host, stored.version) | {"address": "b"}, name="h"
+        "host-form", as_shown(forms.HOST, stored.host, stored.version) | {"address": "b"}, name="h"
     )
     assert (await client.get_host("h")).host == Host(name="h", address="b", enabled=False)
 

@@ -6,7 +6,7 @@ import pytest
 from yarl import URL
 
 from keyspace_cron.web import create_app
-from keyspace_cron.web.server import serve
+from keyspace_cron.web.app import serve
 
 
 class Reply(NamedTuple):

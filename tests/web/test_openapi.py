@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 
-from keyspace_cron.web.api.routes import ROUTES
+from keyspace_cron.web.api import ROUTES
 
 EXAMPLES = os.environ.get("KCRON_TEST_API_EXAMPLES", "12")
 CHECKS = (

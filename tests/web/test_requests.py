@@ -10,8 +10,8 @@ from yarl import URL
 
 from keyspace_cron import Client, InvalidInput, KeyspaceCronError
 from keyspace_cron.web.access import Tokens, login_link
-from keyspace_cron.web.api.routes import ROUTES
-from keyspace_cron.web.server import serve
+from keyspace_cron.web.api import ROUTES
+from keyspace_cron.web.app import serve
 from tests.support.servers import RedisServer
 
 JOB = {"every": "1h", "handler": "report"}
@@ -179,3 +179,19 @@ async def test_a_taken_port_is_a_clear_error(api):
     with pytest.raises(KeyspaceCronError, match="in use"):
         async with serve(web.Application(), "127.0.0.1", URL(api.url).port):
             pass
+
+
+async def test_a_form_still_arrives_after_the_outer_application_has_read_it(client, open_api):
+    @web.middleware
+    async def inspect_form(request, handler):
+        await request.post()
+        return await handler(request)
+
+    def mount(app):
+        parent = web.Application(middlewares=[inspect_form])
+        parent.add_subapp("/cron", app)
+        return parent
+
+    api = await open_api(client, wrap=mount)
+    reply = await api("POST", "/cron/login", data={"token": "admin-token"}, token=None, allow_redirects=False)
+    assert reply.status == 303

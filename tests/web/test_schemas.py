@@ -27,3 +27,11 @@ async def test_replies_about_nodes_runs_and_pauses_fit_their_schemas(api, client
         reply = await api("GET", path.format(id="failed", name="one"))
         jsonschema_rs.validate(schema, reply.json, validate_formats=True)
         assert not jsonschema_rs.is_valid(schema, {})
+
+
+async def test_a_run_has_the_keys_that_callers_rely_on_and_no_others(api, client):
+    await client.put({"id": "a", "manual": True, "handler": "h"})
+    assert " ".join((await api("POST", "jobs/a/trigger")).json) == (
+        "id job_id status scheduled_at started_at finished_at attempt node error reason count "
+        "last_scheduled_at retry_at triggered duration"
+    )

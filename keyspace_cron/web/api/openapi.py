@@ -1,15 +1,26 @@
-"""The OpenAPI document of a table of routes."""
+"""The OpenAPI document: operations from the table of routes, and schemas from the models and views."""
 
 import re
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import Any
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
 from keyspace_cron.model.fields import ID
-from keyspace_cron.web.api.problems import MEDIA_TYPE
-from keyspace_cron.web.api.routing import Route
-from keyspace_cron.web.api.schemas import Schema, reference, schemas
+from keyspace_cron.model.views import Changes, Stats, StoredGroup, StoredHost, StoredJob, WriteResult
+from keyspace_cron.present.documents import NOT_SCHEDULE, RUN_KEYS, STATE_KEYS
+from keyspace_cron.web.api.calls import MAX_BATCH, PROBLEM_TYPE, Route
+from keyspace_cron.web.api.resources import Previewing
 
+Schema = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{model}"
+_TEXT: Schema = {"type": "string"}
+_INTEGER: Schema = {"type": "integer"}
+_INSTANT: Schema = {"type": "string", "format": "date-time"}
+_SECONDS: Schema = {"type": "number", "description": "Seconds."}
 _IF_MATCH = {
     "name": "If-Match",
     "in": "header",
@@ -20,7 +31,7 @@ _ETAG = {"ETag": {"description": "The version of the definition.", "schema": {"t
 
 
 def describe_api(routes: Iterable[Route]) -> dict[str, Any]:
-    known = schemas()
+    known = _schemas()
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, known)
@@ -82,7 +93,7 @@ def _responses(route: Route) -> dict[str, Any]:
         if name:
             response |= {"content": _content(name)} | ({"headers": _ETAG} if route.versioned else {})
     for status in _failures(route):
-        content = {MEDIA_TYPE: {"schema": reference("ProblemDetails")}}
+        content = {PROBLEM_TYPE: {"schema": _reference("ProblemDetails")}}
         responses[str(status)] = {"description": HTTPStatus(status).phrase, "content": content}
     return responses
 
@@ -107,5 +118,90 @@ def _failures(route: Route) -> list[int]:
 def _content(name: str) -> dict[str, Any]:
     if "/" in name:
         return {name: {}}
-    choices = list(map(reference, name.split("|")))
+    choices = list(map(_reference, name.split("|")))
     return {"application/json": {"schema": choices[0] if len(choices) == 1 else {"anyOf": choices}}}
+
+
+class _AsDocuments(GenerateJsonSchema):
+    """Describes dataclasses as `document` writes them."""
+
+    def timedelta_schema(self, schema: Any) -> Schema:
+        return dict(_SECONDS)
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return field["type"] == "dataclass-field" or super().field_is_required(field, total)
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _reference(name: str) -> Schema:
+    return {"$ref": _REFERENCE.format(model=name)}
+
+
+def _record(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _array(items: Schema) -> Schema:
+    return {"type": "array", "items": items}
+
+
+def _or_null(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def _schemas() -> dict[str, Schema]:
+    views = TypeAdapter(tuple[StoredJob, StoredGroup, StoredHost, Stats, Changes])
+    found: dict[str, Schema] = views.json_schema(ref_template=_REFERENCE, schema_generator=_AsDocuments)[
+        "$defs"
+    ]
+    found["Problem"] = _record(place=_TEXT, message=_TEXT)
+    of_run = found["Run"]["properties"] | {
+        "reason": _or_null(_TEXT) | {"default": None},
+        "triggered": {"default": False, "type": "boolean"},
+        "duration": _or_null(_SECONDS),
+    }
+    found["Run"] |= _record(**{key: of_run[key] for key in RUN_KEYS})
+    del found["Wait"]  # Only the keys that a run's document leaves out refer to it.
+    found["StoredJob"]["properties"]["last_run"] = _or_null(_reference("Run"))
+
+    own = found["Job"]["properties"] | Previewing.model_json_schema()["properties"]
+    found["Schedule"] = {
+        "type": "object",
+        "properties": {n: s for n, s in own.items() if n not in NOT_SCHEDULE},
+    }
+    for model, keys in STATE_KEYS.items():
+        found |= _forms(model.__name__, found, keys)
+
+    pages = {"Job": "StoredJob", "Group": "StoredGroup", "Host": "StoredHost", "Run": "Run", "Node": "Node"}
+    for name, item in pages.items():
+        found[f"{name}Page"] = _record(items=_array(_reference(item)), next=_or_null(_TEXT))
+    return found | {
+        "Jobs": _array(_reference("Job")) | {"maxItems": MAX_BATCH},
+        "MergePatch": {"type": "object", "description": "RFC 7396: objects merge, and null removes."},
+        "Outcomes": _record(items=_array(_record(id=_TEXT, outcome={"enum": list(get_args(WriteResult))}))),
+        "Skipped": _record(skipped=_INSTANT),
+        "Cancelled": _record(cancelled=_INTEGER),
+        "Preview": _record(
+            description=_TEXT, timezone=_TEXT, next_fires=_array(_INSTANT), local_fires=_array(_TEXT)
+        ),
+        "Health": _record(status=_TEXT),
+        "ProblemDetails": _record(
+            type=_TEXT, title=_TEXT, status=_INTEGER, detail=_TEXT, problems=_array(_reference("Problem"))
+        ),
+    }
+
+
+def _forms(name: str, found: dict[str, Schema], keys: dict[str, str]) -> dict[str, Schema]:
+    """A model as it is created, as it is put under a path that names it, and as it is read."""
+    model, view = found[name], found[f"Stored{name}"]["properties"]
+    given = model | {"properties": model["properties"] | {key: {"readOnly": True} for key in keys}}
+    state = {key: view[attribute] for key, attribute in keys.items()}
+    stored = model | {"properties": model["properties"] | state}
+    return {
+        name: given,
+        f"{name}Fields": given | {"title": f"{name}Fields", "required": []},
+        f"Stored{name}": stored
+        | {"title": f"Stored{name}", "required": [*model.get("required", ["id"]), *state]},
+    }

@@ -1,1 +1,149 @@
-"""The pages that show operators what the jobs are doing."""
+"""The dashboard: where each page is served, who may ask for it, and what shows when it fails."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import quote
+
+from multidict import CIMultiDict
+
+from keyspace_cron.errors import Conflict, InvalidInput, NotFound, StoreRefused, StoreUnavailable
+from keyspace_cron.web.access import Role, Site, is_same
+from keyspace_cron.web.dashboard import actions, groups, jobs, overview, render
+from keyspace_cron.web.dashboard.render import Visit
+from keyspace_cron.web.http import Endpoint, Refusal, Request, Response
+
+log = logging.getLogger("keyspace_cron")
+
+_GET, _POST = ("GET", "HEAD"), ("POST",)
+_PLAIN_TEXT = "text/plain; charset=utf-8"
+_FAILURES: dict[type[Exception], tuple[int, str]] = {
+    InvalidInput: (400, "That request will not do"),
+    NotFound: (404, "Not found"),
+    Conflict: (409, "That cannot be done"),
+    StoreUnavailable: (503, "Redis is not answering"),
+    StoreRefused: (503, "Redis refused the request"),
+}
+
+
+class _Route(NamedTuple):
+    handle: Callable[[Visit], Awaitable[Response]]
+    methods: tuple[str, ...] = _GET
+    needs: Role | None = "reader"
+
+
+def endpoints(site: Site) -> dict[str, Endpoint]:
+    """These go after the API's, because the last of them takes every path that is left."""
+    render.templates()
+    render.assets()
+    routes = {
+        "/": _Route(overview.overview),
+        "/runs": _Route(overview.runs),
+        "/nodes": _Route(overview.nodes),
+        "/jobs": _Route(jobs.jobs),
+        "/job": _Route(jobs.job),
+        "/job-form": _Route(jobs.job_form, _GET + _POST, "admin"),
+        "/groups": _Route(groups.groups),
+        "/group": _Route(groups.group),
+        "/group-form": _Route(groups.group_form, _GET + _POST, "admin"),
+        "/hosts": _Route(groups.hosts),
+        "/host-form": _Route(groups.host_form, _GET + _POST, "admin"),
+        "/act": _Route(actions.act, _POST, "admin"),
+        "/login": _Route(_login, _GET + _POST, needs=None),
+        "/logout": _Route(_logout, _POST),
+        "/static/{name}": _Route(_static, needs=None),
+        "": _Route(_add_slash, needs=None),
+        "*": None,
+    }
+    return {path: partial(_answer, site, route) for path, route in routes.items()}
+
+
+async def _answer(site: Site, route: _Route | None, request: Request) -> Response:
+    visit = Visit(site, request, site.visitor(request))
+    if route is None or request.method not in route.methods:
+        return await _no_such_page(visit, route)
+    try:
+        return await _turn_away(visit, route) or await route.handle(visit)
+    except Refusal as refusal:
+        return Response.of(str(refusal).encode(), _PLAIN_TEXT, refusal.status)
+    except Exception as error:
+        for kind, (status, title) in _FAILURES.items():
+            if isinstance(error, kind):
+                return await _error(visit, status, title, str(error))
+        log.exception("the dashboard met a bug on %s", request.url.raw_path)
+        return await _error(visit, 500, "Something went wrong", "The server's log has the details.")
+
+
+async def _turn_away(visit: Visit, route: _Route) -> Response | None:
+    """The page that refuses this visitor, if they may not go on. If they may, their form has been read."""
+    if route.needs is None:
+        return None
+    if visit.visitor is None:
+        return await _login_page(visit, "./" if visit.is_post else visit.here)
+    if route.needs == "admin" and not visit.visitor.can_write:
+        return await _error(visit, 403, "Read only", "This token can look, but not change anything.")
+    if visit.is_post:
+        visit.form = await visit.request.form()
+        if not is_same(visit.form.get("csrf", ""), visit.visitor.csrf):
+            detail = "It is from another site or an earlier sign-in. Reload the page and try again."
+            return await _error(visit, 403, "The form was not accepted", detail)
+    return None
+
+
+async def _error(visit: Visit, status: int, title: str, detail: str, root: str = "") -> Response:
+    retries = status == 503 and visit.request.method == "GET"
+    return await visit.page(
+        "error", status, code=status, title=title, detail=detail, retries=retries, root=root
+    )
+
+
+async def _no_such_page(visit: Visit, route: _Route | None) -> Response:
+    """A page for a browser, and one line for any other program."""
+    status, path = 405 if route else 404, visit.request.path.removeprefix("/")
+    is_browser = "text/html" in visit.request.headers.get("Accept", "")
+    if is_browser and not path.startswith(("metrics", "openapi.json")):
+        root = "../" * path.count("/")
+        return await _error(visit, status, "Not found", "There is no page at this address.", root)
+    headers = {"Allow": ",".join(route.methods)} if route else {}
+    return Response.of(f"{status}: {HTTPStatus(status).phrase}".encode(), _PLAIN_TEXT, status, headers)
+
+
+async def _login(visit: Visit) -> Response:
+    given = await visit.request.form() if visit.is_post else visit.query
+    token, target = given.get("token", "").strip(), given.get("next", "./")
+    if role := visit.site.tokens.role(token):
+        response = visit.redirect(target)
+        visit.site.sign_in(visit.request, response, role)
+        return response
+    if token:
+        return await _login_page(visit, target, refused=True)
+    return await visit.page("login", target=target, refused=False)
+
+
+async def _login_page(visit: Visit, target: str, *, refused: bool = False) -> Response:
+    response = await visit.page("login", 401, target=target, refused=refused)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def _logout(visit: Visit) -> Response:
+    response = visit.redirect("login", "Signed out.")
+    visit.site.sign_out(visit.request, response)
+    return response
+
+
+async def _add_slash(visit: Visit) -> Response:
+    """Links are relative, so they would lead astray from a prefix without its last slash."""
+    return Response(308, CIMultiDict(Location=f"./{quote(visit.request.url.name)}/"))
+
+
+async def _static(visit: Visit) -> Response:
+    asset = render.assets().get(visit.request.name)
+    if asset is None:
+        raise Refusal(404, "404: Not Found")
+    # In a rolling deploy, a page from one release may ask a node of another.
+    is_current = visit.query.get("v") == asset.version
+    headers = render.HEADERS | ({"Cache-Control": "max-age=31536000, immutable"} if is_current else {})
+    return Response.of(asset.body, asset.content_type, headers=headers)

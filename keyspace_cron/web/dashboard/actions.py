@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 
-from aiohttp import web
-
 from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound
 from keyspace_cron.text import counted
-from keyspace_cron.web.access import CLIENT
-from keyspace_cron.web.dashboard import render
+from keyspace_cron.web.dashboard.render import Visit, own_page
+from keyspace_cron.web.http import Response
 
 MAX_SELECTED = 200
 _DONE = {
@@ -24,23 +22,22 @@ _DONE = {
 }
 
 
-async def act(request: web.Request) -> web.Response:
-    client, fields = request.app[CLIENT], await render.posted(request)
-    given = render.first_values(fields) | dict(request.query)
+async def act(visit: Visit) -> Response:
+    given = {**visit.form, **visit.query}
     kind, verb, back = given.get("kind", ""), given.get("do", ""), given.get("back", "")
     # A row's own button names its subject in the query, and leaves the selection alone.
-    names = list(dict.fromkeys(request.query.getall("name", fields.get("name", []))))
+    names = list(dict.fromkeys(visit.query.getall("name", visit.form.getall("name", []))))
     if kind not in ("job", "group", "host", "node") or verb not in _DONE:
         raise InvalidInput("there is no such action")
     if not 0 < len(names) <= MAX_SELECTED:
-        return render.redirect(request, back, f"Select from 1 to {MAX_SELECTED} {kind}s first.", "warn")
+        return visit.redirect(back, f"Select from 1 to {MAX_SELECTED} {kind}s first.", "warn")
     if verb == "remove" and "confirmed" not in given:
-        return await _confirm(request, kind, names, back)
+        return await _confirm(visit, kind, names, back)
 
     done, refusals = [], []
     for name in names:
         try:
-            await _perform(client, kind, verb, name, given)
+            await _perform(visit.client, kind, verb, name, given)
             done.append(name)
         except (Conflict, NotFound, InvalidInput) as error:
             refusals.append(str(error))
@@ -49,9 +46,9 @@ async def act(request: web.Request) -> web.Response:
     notice = f"{_DONE[verb]} {subject}." if done else ""
     if refusals:
         others = f" ({len(refusals) - 1} more were refused too)" if len(refusals) > 1 else ""
-        return render.redirect(request, back, f"{notice} Not done: {refusals[0]}{others}.".strip(), "bad")
+        return visit.redirect(back, f"{notice} Not done: {refusals[0]}{others}.".strip(), "bad")
     is_gone = verb == "remove" and back.startswith(f"{kind}?")
-    return render.redirect(request, f"{kind}s" if is_gone else back, notice)
+    return visit.redirect(f"{kind}s" if is_gone else back, notice)
 
 
 async def _perform(client: Client, kind: str, verb: str, name: str, given: Mapping[str, str]) -> None:
@@ -96,17 +93,11 @@ async def _perform(client: Client, kind: str, verb: str, name: str, given: Mappi
             raise InvalidInput("there is no such action")
 
 
-async def _confirm(request: web.Request, kind: str, names: list[str], back: str) -> web.Response:
-    client, jobs = request.app[CLIENT], 0
+async def _confirm(visit: Visit, kind: str, names: list[str], back: str) -> Response:
+    client, jobs = visit.client, 0
     for name in names if kind != "job" else ():
         stored = await (client.get_group(name) if kind == "group" else client.get_host(name))
         jobs += stored.jobs if stored else 0
-    return await render.page(
-        request,
-        "confirm",
-        stats=await client.stats(),
-        kind=kind,
-        names=names,
-        jobs=jobs,
-        back=render.own_page(back),
+    return await visit.page(
+        "confirm", stats=await client.stats(), kind=kind, names=names, jobs=jobs, back=own_page(back)
     )

@@ -1,17 +1,72 @@
-"""The overview's charts, as bars that a template draws in SVG."""
+"""The pages about the namespace as a whole: the overview with its charts, the runs, and the nodes."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import ceil, log10
 from typing import NamedTuple
 
-from keyspace_cron.model.views import Minute
+from keyspace_cron.model.views import Minute, Page
 from keyspace_cron.present.words import length
 from keyspace_cron.text import counted
+from keyspace_cron.web.dashboard.jobs import job_rows, with_history
+from keyspace_cron.web.dashboard.render import ROWS, Visit
+from keyspace_cron.web.http import Response
 
+_NODES = 20
+_RECENT = timedelta(days=1)
 HEIGHT = 100
 SPANS = {"hour": (60, 1), "day": (48, 30)}  # how many bars, and the minutes in each
+
+
+async def overview(visit: Visit) -> Response:
+    client = visit.client
+    span = visit.query["span"] if visit.query.get("span") in SPANS else "hour"
+    stats = await client.stats()
+    failing = (await job_rows(client, 6, state="failing")).items if stats.failing else []
+    armed = [await with_history(client, stored) for stored in await client.upcoming(8)]
+    minutes = await client.activity()
+    await asyncio.sleep(0)
+    return await visit.page(
+        "overview",
+        stats=stats,
+        failing=failing,
+        overdue=[stored for stored in armed if stored.state == "overdue" and not stored.failing][:4],
+        upcoming=[stored for stored in armed if stored.state != "overdue"],
+        stranded=[queue for queue in stats.queues if queue.ready and not queue.served],
+        emptied=stats.emptied_at and stats.now - stats.emptied_at < _RECENT,
+        span=span,
+        charts=charts(minutes, span, stats.now),
+    )
+
+
+async def runs(visit: Visit) -> Response:
+    client = visit.client
+    node = visit.query.get("node", "")
+    return await visit.page(
+        "runs",
+        node=node,
+        active=await client.active_runs(node=node, limit=ROWS),
+        failures=[] if node else await client.recent_failures(limit=ROWS),
+        stats=await client.stats(),
+    )
+
+
+async def nodes(visit: Visit) -> Response:
+    client = visit.client
+    stats = await client.stats()
+    cursor = visit.query.get("cursor", "")
+    rest = sorted((node for node in stats.nodes if node.name > cursor), key=lambda node: node.name)
+    found = Page(rest[:_NODES], rest[_NODES - 1].name if len(rest) > _NODES else None)
+    running = {
+        node.name: await client.active_runs(node=node.name, limit=5) if node.running else []
+        for node in found.items
+    }
+    return await visit.page("nodes", stats=stats, found=found, cursor=cursor, running=running)
+
+
+# The overview's charts, as bars that its template draws in SVG.
 
 
 class Bar(NamedTuple):

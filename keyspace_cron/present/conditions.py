@@ -38,6 +38,14 @@ class Condition(NamedTuple):
 
 
 def condition(stored: StoredJob, stats: Stats) -> Condition:
+    found = _condition(stored, stats)
+    if stored.definition is None and found.error != stored.problem:
+        # A later release stored it, and that release's nodes may be running it as usual.
+        return found._replace(error="\n".join(filter(None, (stored.problem, found.error))))
+    return found
+
+
+def _condition(stored: StoredJob, stats: Stats) -> Condition:
     now, state = stats.now, stored.state
     if state == "broken":
         return Condition("bad", "Broken", "Set aside, and not firing.", stored.problem)
@@ -90,10 +98,11 @@ def _ended(run: Run | None, now: datetime) -> str:
 
 
 def _pause(stored: StoredJob, now: datetime) -> str:
-    subject = {
-        "group": f"Its group {stored.job.group} is paused",
-        "host": f"Its host {stored.job.host} is disabled",
-    }.get(stored.paused_by or "", "Paused")
+    job, subject = stored.definition, "Paused"
+    if stored.paused_by == "group":
+        subject = f"Its group {job.group} is paused" if job else "Its group is paused"
+    elif stored.paused_by == "host":
+        subject = f"Its host {job.host} is disabled" if job else "Its host is disabled"
     pause = stored.pause
     end = f"; resumes {relative(pause.until, now)}" if pause and pause.until else ""
     if subject == "Paused" and not end:

@@ -1,0 +1,376 @@
+"""What each route of the API does, for jobs, groups, hosts, runs and nodes."""
+
+from base64 import b64decode, urlsafe_b64encode
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from keyspace_cron.client.base import missing
+from keyspace_cron.client.client import Client
+from keyspace_cron.client.queries import MAX_PAGE, STATE_FILTERS
+from keyspace_cron.errors import Conflict, InvalidInput, Modified
+from keyspace_cron.model.base import FieldType, Model, option
+from keyspace_cron.model.fields import (
+    FLAG,
+    INSTANT,
+    MAX_DEPTH,
+    NAME,
+    TEXT,
+    Instant,
+    choice,
+    text,
+    whole_number,
+    write_instant,
+)
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.host import Host
+from keyspace_cron.model.job import Job
+from keyspace_cron.model.targets import masked, unmasked
+from keyspace_cron.model.views import Page, WriteResult
+from keyspace_cron.present.documents import document, own_fields, preview_document, schedule_alone
+from keyspace_cron.text import safe_repr
+from keyspace_cron.web.api.calls import Call, Handle, a_batch, an_object, query_of, reply
+from keyspace_cron.web.http import Response
+
+OUTCOME_HEADER = "Kcron-Outcome"
+_LIMIT = whole_number(1, MAX_PAGE)
+
+
+# What routes take in their query. As models, these are checked and described like a job's fields.
+
+
+def _write_cursor(after: str | None) -> str | None:
+    return None if after is None else urlsafe_b64encode(b">" + after.encode()).decode().rstrip("=")
+
+
+def _read_cursor(value: object) -> str:
+    try:
+        given = text(value)
+        after = b64decode(given + "=" * (-len(given) % 4), b"-_", validate=True).decode()
+        if after.startswith(">"):
+            return after[1:]
+    except ValueError:
+        pass
+    raise ValueError("is not one that this API gave out; pass the `next` of the page before")
+
+
+def _read_until(value: object) -> str:
+    return str(value) if isinstance(value, int | float) else text(value)
+
+
+class Paging(Model):
+    cursor: str | None = option(FieldType(_read_cursor, TEXT.schema), "The `next` of the page before.")
+    limit: int = option(_LIMIT, "The most items on the page.", 100)
+
+
+class JobFilter(Paging):
+    group: str | None = option(NAME, "Only the jobs of this group.")
+    host: str | None = option(NAME, "Only the jobs aimed at this host.")
+    state: str | None = option(choice(*STATE_FILTERS), "Only the jobs in this state, or failing.")
+    q: str | None = option(TEXT, "Only the jobs with this text in their id.")
+
+
+class RunFilter(Model):
+    node: str | None = option(NAME, "Only the runs of this node.")
+    limit: int = option(_LIMIT, "The most active runs, and the most failures.", 100)
+
+
+class Pausing(Model):
+    until: str | None = option(
+        FieldType(
+            _read_until, lambda: {"type": ["string", "number"], "examples": ["2h", "2030-01-31T18:00Z"]}
+        ),
+        "A time with its offset, or a duration. Default: until resumed.",
+    )
+    hold: bool = option(FLAG, "On resume, run each job once if it was due meanwhile.", False)
+
+
+class Cancelling(Model):
+    run_id: str | None = option(NAME, "Only this run. Default: all the job's active runs.")
+
+
+class Removing(Model):
+    with_jobs: bool = option(FLAG, "Remove its jobs too.", False)
+
+
+class Syncing(Model):
+    allow_empty: bool = option(FLAG, "Accept an empty array, which removes every job of the group.", False)
+    skip_invalid: bool = option(FLAG, "Store the good items, and report the others in `rejected`.", False)
+
+
+class Previewing(Model):
+    count: int = option(whole_number(1, 100), "How many fires.", 5)
+    after: Instant = option(INSTANT, "As if the job were stored at this time. Default: now.")
+
+
+# What jobs, groups and hosts have in common.
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Lists, creates, reads, replaces, edits and removes jobs, groups or hosts, by the client's methods."""
+
+    model: type[Model]
+    key: str  # the field that names one
+    get: Callable[[Client, str], Awaitable[Any]]
+    put: Callable[..., Awaitable[WriteResult]]
+    delete: Callable[..., Awaitable[bool]]
+    page: Callable[..., Awaitable[Page[Any]]]
+    definition: Callable[[Any], Model | None]  # of what `get` returns
+
+    @property
+    def kind(self) -> str:
+        return self.model.__name__.lower()
+
+    async def list_page(self, call: Call) -> Response:
+        page = await self.page(call.client, **dict(call.options))
+        return reply({"items": list(map(document, page.items)), "next": _write_cursor(page.next)})
+
+    async def show(self, call: Call) -> Response:
+        stored = await self.get(call.client, call.name)
+        if stored is None:
+            raise missing(self.kind, call.name)
+        return reply(document(stored), headers={"ETag": f'"{stored.version}"'})
+
+    async def create(self, call: Call) -> Response:
+        model = self.model.parse(own_fields(self.model, an_object(call.body)))
+        outcome = await self.put(call.client, model, only_new=True)
+        call.name = getattr(model, self.key)
+        response = await self._written(call, outcome)
+        response.headers["Location"] = f"{call.request.url.raw_path}/{quote(call.name, safe='')}"
+        return response
+
+    async def replace(self, call: Call) -> Response:
+        fields = self._fields(call)
+        if _is_conditional(call) or _has_masks(fields):
+            return await self._rewrite(call, lambda old: unmasked(fields, old.to_dict() if old else None))
+        return await self._written(call, await self.put(call.client, fields))
+
+    async def edit(self, call: Call) -> Response:
+        patch = self._fields(call)
+
+        def patched(old: Model | None) -> Model:
+            if old is None:
+                raise Conflict(f"{self.kind} {safe_repr(call.name)} cannot be read; replace it with PUT")
+            # Merged into the masked form, so that a secret cannot follow a new URL to another origin.
+            fields = unmasked(_merge(masked(old.to_dict()), patch), old.to_dict())
+            return old.replace(**{name: fields.get(name) for name in patch})
+
+        return await self._rewrite(call, patched, must_exist=True)
+
+    async def remove(self, call: Call) -> Response:
+        options = dict(call.options or ())
+        if _is_conditional(call) and (stored := await self._expected(call, must_exist=True)):
+            options["if_version"] = stored.version
+        if not await self.delete(call.client, call.name, **options):
+            raise missing(self.kind, call.name)
+        return Response(204)
+
+    def _fields(self, call: Call) -> dict[str, Any]:
+        fields = own_fields(self.model, an_object(call.body))
+        given, name = fields.get(self.key), call.name
+        if given not in (None, name):
+            fix = "leave it out, since it cannot be changed"
+            raise InvalidInput.at(
+                self.key, f"is {safe_repr(given)}, but the path has {safe_repr(name)}; {fix}"
+            )
+        return fields | {self.key: name}
+
+    async def _expected(self, call: Call, must_exist: bool) -> Any:
+        """What is stored, or None, provided that it meets the request's conditions."""
+        stored = await self.get(call.client, call.name)
+        if stored is None and must_exist:
+            raise missing(self.kind, call.name)
+        what = f"{self.kind} {safe_repr(call.name)}"
+        matching = {"*", stored.version} if stored else set()
+        if "If-Match" in call.request.headers and not matching & _tags(call, "If-Match"):
+            raise Modified(f"{what} has changed since it was read; read it again")
+        if matching & _tags(call, "If-None-Match"):
+            raise Modified(f"{what} exists already")
+        return stored
+
+    async def _rewrite(
+        self, call: Call, build: Callable[[Model | None], object], must_exist: bool = False
+    ) -> Response:
+        """Store something that depends on what is stored, starting again if another write gets between."""
+        while True:
+            stored = await self._expected(call, must_exist)
+            old = stored and self.definition(stored)
+            new = build(old)
+            try:
+                outcome = await self.put(
+                    call.client, new, if_version=stored and stored.version, only_new=not stored
+                )
+            except Conflict as error:
+                if stored and not (old and isinstance(error, Modified)):
+                    raise
+            else:
+                return await self._written(call, outcome)
+
+    async def _written(self, call: Call, outcome: WriteResult) -> Response:
+        response = await self.show(call)
+        response.status = 201 if outcome == "created" else 200
+        response.headers[OUTCOME_HEADER] = outcome
+        return response
+
+
+def _is_conditional(call: Call) -> bool:
+    return "If-Match" in call.request.headers or "If-None-Match" in call.request.headers
+
+
+def _tags(call: Call, header: str) -> set[str]:
+    """A proxy that compresses makes an ETag weak, and people leave out its quotes. Neither changes it."""
+    tags = ",".join(call.request.headers.getall(header, ())).split(",")
+    return {tag.strip().removeprefix("W/").strip('"') for tag in tags}
+
+
+def _has_masks(fields: dict[str, Any]) -> bool:
+    try:
+        unmasked(fields, None)
+    except InvalidInput:
+        return True
+    return False
+
+
+def _merge(target: Any, patch: Any, depth: int = 0) -> Any:
+    """RFC 7396. What is too deep is passed on as it is, for the model to refuse."""
+    if not isinstance(patch, dict) or depth > 2 * MAX_DEPTH:
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for name, value in patch.items():
+        if value is None:
+            merged.pop(name, None)
+        else:
+            merged[name] = _merge(merged.get(name), value, depth + 1)
+    return merged
+
+
+JOBS = Collection(
+    Job, "id", Client.get, Client.put, Client.delete, Client.jobs_page, lambda one: one.definition
+)
+GROUPS = Collection(
+    Group,
+    "name",
+    Client.get_group,
+    Client.put_group,
+    Client.delete_group,
+    Client.groups_page,
+    lambda one: one.group,
+)
+HOSTS = Collection(
+    Host,
+    "name",
+    Client.get_host,
+    Client.put_host,
+    Client.delete_host,
+    Client.hosts_page,
+    # The switch is outside the version, so an edit that does not name it must not write it back.
+    lambda one: one.host.replace(enabled=None),
+)
+
+
+def switching(switch: Callable[..., Awaitable[None]], show: Handle) -> Handle:
+    """A handler that calls one of the client's pause or resume methods, and shows the result."""
+
+    async def handle(call: Call) -> Response:
+        await switch(call.client, call.name, **dict(call.options or ()))
+        return await show(call)
+
+    return handle
+
+
+# Jobs.
+
+
+async def create_jobs(call: Call) -> Response:
+    if not isinstance(call.body, list):
+        return await JOBS.create(call)
+    ids: list[str] = []
+
+    def parsed() -> Iterator[Any]:
+        """Parsed here to learn the generated ids. From the first bad item on, it is left to the client."""
+        items = _own(a_batch(call.body))
+        for item in items:
+            try:
+                job = Job.parse(item)
+            except InvalidInput:
+                yield item
+                yield from items
+            else:
+                ids.append(job.id)
+                yield job
+
+    outcomes = await call.client.put_many(parsed())
+    items = [{"id": id, "outcome": outcome} for id, outcome in zip(ids, outcomes, strict=True)]
+    return reply({"items": items}, 201 if "created" in outcomes else 200)
+
+
+async def sync(call: Call) -> Response:
+    jobs = _own(a_batch(call.body))
+    if await call.client.get_group(call.name) is None:
+        raise missing("group", call.name)
+    return reply(document(await call.client.sync(jobs, group=call.name, **dict(call.options))))
+
+
+def _own(items: list[Any]) -> Iterator[Any]:
+    return (own_fields(Job, item) if isinstance(item, dict) else item for item in items)
+
+
+async def trigger(call: Call) -> Response:
+    return reply(document(await call.client.trigger(call.name)))
+
+
+async def skip(call: Call) -> Response:
+    return reply({"skipped": write_instant(await call.client.skip_next(call.name))})
+
+
+async def cancel_run(call: Call) -> Response:
+    return reply({"cancelled": await call.client.cancel_run(call.name, run_id=call.options.run_id)})
+
+
+async def preview(call: Call) -> Response:
+    """Takes a whole job as readily as a schedule alone, so that a form can send what it has."""
+    given = query_of(call.request, repeatable="exclude")
+    if call.body is not None:
+        given |= own_fields(Job, an_object(call.body))
+    options = Previewing.parse({name: given.pop(name, None) for name in Previewing.model_fields})
+    job = schedule_alone(given)
+    return reply(preview_document(job, job.upcoming(options.after, options.count)))
+
+
+# Runs, nodes and totals.
+
+
+async def job_runs(call: Call) -> Response:
+    runs = await call.client.runs(call.name)
+    if not runs and await call.client.get(call.name, history=0) is None:
+        raise missing("job", call.name)
+    return _all(runs)
+
+
+async def runs(call: Call) -> Response:
+    node, limit = call.options.node, call.options.limit
+    active = await call.client.active_runs(node=node, limit=limit)
+    failures = await call.client.recent_failures(limit=limit)
+    return _all(active + [run for run in failures if node in (None, run.node)])
+
+
+async def nodes(call: Call) -> Response:
+    return _all(await call.client.nodes())
+
+
+async def node(call: Call) -> Response:
+    for found in await call.client.nodes():
+        if found.name == call.name.strip():
+            return reply(document(found))
+    raise missing("node", call.name)
+
+
+async def stats(call: Call) -> Response:
+    return reply(document(await call.client.stats()))
+
+
+def _all(views: Iterable[object]) -> Response:
+    """A list that is always whole, in the shape of a page."""
+    return reply({"items": list(map(document, views)), "next": None})

@@ -1,0 +1,180 @@
+"""Plain requests and responses, which the API, the dashboard and the metrics are written against.
+
+Nothing here belongs to a web framework. An adapter, such as `app.py` for aiohttp, makes a `Request` from
+its framework's own, awaits `Router.respond`, and sends the `Response`.
+"""
+
+import re
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from email.message import Message
+from http.cookies import SimpleCookie
+from urllib.parse import parse_qsl
+
+from multidict import CIMultiDict, MultiDict, MultiMapping
+from yarl import URL
+
+from keyspace_cron.errors import KeyspaceCronError
+
+MIB = 1024 * 1024
+_MAX_FORM_FIELDS = 1000
+_FORWARDED_HTTPS = re.compile(r'(?:^|[;,\s])proto="?https"?(?:$|[;,\s])', re.IGNORECASE)
+_PART_NAME = re.compile(rb'; *name="?([^";\r]*)', re.IGNORECASE)
+
+
+class Refusal(KeyspaceCronError):
+    """A request that is wrong as HTTP, before the client has seen it."""
+
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] = {}) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.headers = headers
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    url: URL  # The whole path and the query, as they were sent.
+    headers: MultiMapping[str]  # Names match in any letter case.
+    body: AsyncIterable[bytes] | None = None  # Decompressed. It raises ConnectionError if it is damaged.
+    scheme: str = "http"
+    prefix: str = ""  # The start of the path, such as "/cron", that the routes are mounted under.
+    max_form_bytes: int = MIB
+    name: str = ""  # What stood in the path for the route's variable. The router sets it.
+
+    @property
+    def path(self) -> str:
+        """The path below the prefix. Only %2F and %25 are still encoded, so every slash is a real one."""
+        return self.url.path_safe[len(self.prefix) :]
+
+    @property
+    def query(self) -> MultiMapping[str]:
+        return self.url.query
+
+    @property
+    def cookies(self) -> dict[str, str]:
+        # SimpleCookie would drop them all if another application on this host had set an odd one.
+        pairs = (pair.partition("=") for pair in self.headers.get("Cookie", "").split(";"))
+        return {name.strip(): value.strip().strip('"') for name, _, value in pairs}
+
+    @property
+    def bearer_token(self) -> str:
+        scheme, _, token = self.headers.get("Authorization", "").strip().partition(" ")
+        return token if scheme.lower() == "bearer" else ""
+
+    @property
+    def is_https(self) -> bool:
+        """Whether the browser used HTTPS, either to us or to a proxy that says so."""
+        schemes = [self.scheme, *self.headers.get("X-Forwarded-Proto", "").split(",")]
+        return any(scheme.strip().lower() == "https" for scheme in schemes) or any(
+            map(_FORWARDED_HTTPS.search, self.headers.getall("Forwarded", ()))
+        )
+
+    async def read(self, limit_bytes: int) -> bytearray:
+        """The body, which can be read once. One that is over the limit is refused without being read on."""
+        body = bytearray()
+        too_large = f"the body is over the limit of {limit_bytes // MIB} MiB; send it in parts"
+        if self.body is None:
+            return body
+        if int(self.headers.get("Content-Length", 0)) > limit_bytes:
+            raise Refusal(413, too_large)
+        try:
+            async for chunk in self.body:
+                body += chunk
+                if len(body) > limit_bytes:
+                    raise Refusal(413, too_large)
+        except ConnectionError:
+            raise Refusal(400, "the body is cut short, or does not match its Content-Encoding") from None
+        return body
+
+    async def form(self) -> MultiMapping[str]:
+        """The text fields of a posted form, with the line ends that a textarea shows."""
+        header = Message()
+        header["Content-Type"] = self.headers.get("Content-Type", "")
+        read_fields = _FORM_READERS.get(header.get_content_type())
+        try:
+            fields = read_fields(await self.read(self.max_form_bytes), header) if read_fields else []
+        except (Refusal, ValueError, LookupError) as error:
+            if isinstance(error, Refusal) and error.status == 413:
+                raise Refusal(413, f"Maximum request body size {self.max_form_bytes} exceeded.") from None
+            raise Refusal(400, "The form could not be read.") from None
+        if len(fields) > _MAX_FORM_FIELDS:
+            raise Refusal(413, f"Maximum number of form fields {_MAX_FORM_FIELDS} exceeded.")
+        return MultiDict((name, value.replace("\r\n", "\n")) for name, value in fields)
+
+
+# Both readers stop one field past the limit, so that a flood of fields cannot hold up the event loop.
+def _urlencoded_fields(body: bytearray, header: Message) -> list[tuple[str, str]]:
+    charset = header.get_content_charset("utf-8")
+    pairs = body.rstrip().decode(charset).split("&", _MAX_FORM_FIELDS + 1)[: _MAX_FORM_FIELDS + 1]
+    return parse_qsl("&".join(pairs), keep_blank_values=True, encoding=charset)
+
+
+def _multipart_fields(body: bytearray, header: Message) -> list[tuple[str, str]]:
+    """What `curl -F` sends. Files are left out."""
+    delimiter = b"\r\n--" + header.get_boundary("").encode()
+    _, *parts, _ = (b"\r\n" + body).split(delimiter, _MAX_FORM_FIELDS + 2)
+    fields = []
+    for head, _, content in (part.partition(b"\r\n\r\n") for part in parts):
+        if b"filename=" not in head:
+            fields.append((_PART_NAME.findall(head)[0].decode(), content.decode()))
+    return fields
+
+
+_FORM_READERS = {
+    "application/x-www-form-urlencoded": _urlencoded_fields,
+    "multipart/form-data": _multipart_fields,
+}
+
+
+@dataclass(slots=True)
+class Response:
+    status: int
+    headers: CIMultiDict[str] = field(default_factory=CIMultiDict)
+    body: bytes = b""  # In answer to HEAD, the adapter sends only its length.
+
+    @classmethod
+    def of(
+        cls, body: bytes, content_type: str, status: int = 200, headers: Mapping[str, str] = {}
+    ) -> "Response":
+        return cls(status, CIMultiDict({"Content-Type": content_type, **headers}), body)
+
+    def set_cookie(self, name: str, value: str, *, age_s: int, secure: bool) -> None:
+        """With no Path, the browser keeps the cookie to the prefix that it sees, which a proxy may hide."""
+        cookie = SimpleCookie({name: value})[name]
+        cookie["max-age"], cookie["secure"], cookie["httponly"] = age_s, secure, True
+        cookie["samesite"] = "Lax"  # With Strict, a link in an alert would open signed out.
+        self.headers.add("Set-Cookie", cookie.OutputString())
+
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+class Router:
+    """Hands a request to the endpoint for its path, which deals with every method itself.
+
+    A path may have one variable: `{name}` stands for a segment, and a final `*` for all the rest. Paths
+    without one are tried first, and the others in order.
+    """
+
+    def __init__(self, endpoints: Mapping[str, Endpoint]) -> None:
+        self._exact: dict[str, Endpoint] = {}
+        self._patterns: list[tuple[re.Pattern[str], Endpoint]] = []
+        for path, endpoint in endpoints.items():
+            before, *after = re.split(r"\{\w+\}|\*$", path)
+            if after:
+                variable = "(.*)" if path.endswith("*") else "([^/]+)"
+                pattern = re.compile(re.escape(before) + variable + re.escape(after[0]), re.DOTALL)
+                self._patterns.append((pattern, endpoint))
+            else:
+                self._exact[path] = endpoint
+
+    async def respond(self, request: Request) -> Response:
+        path = request.path
+        if endpoint := self._exact.get(path):
+            return await endpoint(request)
+        for pattern, endpoint in self._patterns:
+            if match := pattern.fullmatch(path):
+                request.name = match[1].replace("%2F", "/").replace("%25", "%")
+                return await endpoint(request)
+        return Response(404)
