@@ -9,17 +9,8 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
+from keyspace_cron.cli import output
 from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.output import (
-    MANY_JOBS,
-    confirm,
-    json_text,
-    note,
-    print_json,
-    print_table,
-    progress_bar,
-    say,
-)
 from keyspace_cron.cli.parameters import Json, Yes, argument, flag, option
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.declare.sources import load_sources
@@ -30,9 +21,10 @@ from keyspace_cron.model.settings import check_with_group
 from keyspace_cron.model.targets import masked
 from keyspace_cron.model.views import Applied, Definitions, Edit
 from keyspace_cron.present.documents import document, preview_document, schedule_alone
-from keyspace_cron.present.words import exact, relative, some, target_of
+from keyspace_cron.present.words import describe_target, exact, relative, some
 from keyspace_cron.text import counted, nearest, safe_repr
 from keyspace_cron.timing.instants import parse_instant
+from keyspace_cron.timing.kinds import kind_of
 
 if TYPE_CHECKING:
     from keyspace_cron.client.client import Client
@@ -58,43 +50,44 @@ async def apply(
     gc.freeze()  # The file's objects stay to the end, so the collector need not walk them.
     if prune and not dry_run and not yes:
         surplus = (await client.apply(definitions, dry_run=True, prune=True)).jobs.removed
-        if len(surplus) > MANY_JOBS:
-            confirm(f"Remove {counted(len(surplus), 'job')} that the file lacks ({some(surplus, 3)})?", yes)
-    with progress_bar("Comparing" if dry_run else "Storing", len(definitions.jobs)) as advance:
+        if len(surplus) > output.MANY_JOBS:
+            question = f"Remove {counted(len(surplus), 'job')} that the file lacks ({some(surplus, 3)})?"
+            output.confirm(question, yes)
+    with output.progress_bar("Comparing" if dry_run else "Storing", len(definitions.jobs)) as advance:
         applied = await client.apply(definitions, dry_run=dry_run, prune=prune, advance=advance)
     if as_json:
-        print_json(document(applied))
+        output.print_json(document(applied))
         return
     if dry_run:
         _print_difference(applied)
     for kind, changes in (("groups", applied.groups), ("hosts", applied.hosts), ("jobs", applied.jobs)):
         counts = [f"{len(names):,} {word}" for word in _OUTCOMES if (names := getattr(changes, word))]
         if counts or kind == "jobs":
-            say(f"{kind}: {', '.join(counts) or 'none'}")
+            output.say(f"{kind}: {', '.join(counts) or 'none'}")
     if dry_run:
-        say("Dry run: nothing was changed.", "dim")
+        output.say("Dry run: nothing was changed.", "dim")
 
 
 def _print_difference(applied: Applied) -> None:
     for kind, changes in (("group", applied.groups), ("host", applied.hosts), ("job", applied.jobs)):
         for name in changes.created:
-            say(f"+ {kind} {name}", "green")
+            output.say(f"+ {kind} {name}", "green")
         for edit in applied.edits:
             if edit.kind == kind:
                 _print_edit(edit)
         for name in changes.removed:
-            say(f"- {kind} {name}", "red")
+            output.say(f"- {kind} {name}", "red")
 
 
 def _print_edit(edit: Edit) -> None:
-    say(f"~ {edit.kind} {edit.name}", "yellow")
+    output.say(f"~ {edit.kind} {edit.name}", "yellow")
     before, after = masked(edit.before), masked(edit.after)
     for name in before | after:
         if edit.before.get(name) == edit.after.get(name):
             continue
-        old, new = (json_text(side[name]) if name in side else "(unset)" for side in (before, after))
+        old, new = (output.json_text(side[name]) if name in side else "(unset)" for side in (before, after))
         looks_alike = before.get(name) == after.get(name)
-        say(f"    {name}: a masked value changes" if looks_alike else f"    {name}: {old} -> {new}")
+        output.say(f"    {name}: a masked value changes" if looks_alike else f"    {name}: {old} -> {new}")
 
 
 @connected
@@ -102,7 +95,7 @@ async def export(
     client: "Client",
     with_secrets: Annotated[bool, flag("Everything in clear: a backup.", "--with-secrets")] = False,
     redact: Annotated[bool, flag("Secrets masked: for reading or sharing.", "--redact")] = False,
-    output: Annotated[
+    path: Annotated[
         str, option("FILE", "Write here, with mode 0600. Default: stdout.", "--output", "-o")
     ] = "-",
     as_json: Annotated[bool, flag("No effect: an export is always JSON Lines.", "--json")] = False,
@@ -113,17 +106,17 @@ async def export(
             "choose one: --with-secrets for a backup, or --redact for a copy that is safe to share"
         )
     stats, lines = await client.stats(), 0
-    to_screen = output == "-" and sys.stdout.isatty()
+    to_screen = path == "-" and sys.stdout.isatty()
     total = stats.jobs + stats.groups + stats.hosts
-    with _open_output(output) as file, progress_bar("Exporting", total, wanted=not to_screen) as advance:
+    with _open_output(path) as file, output.progress_bar("Exporting", total, wanted=not to_screen) as advance:
         async for line in client.export(redact=redact):
             file.write(line)
             lines += 1
             if lines % 500 == 0:
                 advance(500)
-    if output != "-":
+    if path != "-":
         records = lines - 2  # The first line and the last are not records.
-        note(f"wrote {counted(records, 'record')} to {output}")
+        output.note(f"wrote {counted(records, 'record')} to {path}")
 
 
 @contextmanager
@@ -160,29 +153,23 @@ def check(
     sys.path.insert(0, os.getcwd())
     definitions, now = load_sources(files).definitions, datetime.now(UTC)
     _check_references(definitions)
+    jobs, groups, hosts = definitions.jobs, definitions.groups, definitions.hosts
     if as_json:
-        print_json(
-            {
-                "groups": [group.name for group in definitions.groups],
-                "hosts": [host.name for host in definitions.hosts],
-                "jobs": [
-                    {"id": job.id} | preview_document(job, job.upcoming(now, 3)) for job in definitions.jobs
-                ],
-            }
-        )
+        names = {"groups": [group.name for group in groups], "hosts": [host.name for host in hosts]}
+        previews = [{"id": job.id} | preview_document(job, job.upcoming(now, 3)) for job in jobs]
+        output.print_json(names | {"jobs": previews})
         return
-    print_table(
-        ("ID", "NEXT", "TARGET", "SCHEDULE"),
-        ((job.id, _first_fire(job, now), target_of(job), job.describe()) for job in definitions.jobs),
-    )
-    parts = (("job", definitions.jobs), ("group", definitions.groups), ("host", definitions.hosts))
-    say("ok: " + ", ".join(counted(len(models), kind) for kind, models in parts), "green")
+    rows = ((job.id, _first_fire(job, now), describe_target(job), job.describe()) for job in jobs)
+    output.print_table(("ID", "NEXT", "TARGET", "SCHEDULE"), rows)
+    parts = (("job", jobs), ("group", groups), ("host", hosts))
+    output.say("ok: " + ", ".join(counted(len(models), kind) for kind, models in parts), "green")
 
 
 def _first_fire(job: Job, now: datetime) -> str:
     if fires := job.upcoming(now, 1):
         return relative(fires[0], now)
-    return "at once" if job.at else "-" if job.manual else "never"
+    kind = kind_of(job.canonical)
+    return "at once" if kind.instant_ms else "-" if kind.manual else "never"
 
 
 def _check_references(definitions: Definitions) -> None:
@@ -224,10 +211,10 @@ def next_fires(
         raise InvalidInput(f"--after: {error}") from None
     fires = job.upcoming(start, count)
     if as_json:
-        print_json(preview_document(job, fires))
+        output.print_json(preview_document(job, fires))
         return
-    say(job.describe(), "bold")
+    output.say(job.describe(), "bold")
     for fire in fires:
-        say(f"  {exact(fire)}  {relative(fire, now)}")
+        output.say(f"  {exact(fire)}  {relative(fire, now)}")
     if len(fires) < count:
-        say("  and never again" if fires else "  It will not fire again.")
+        output.say("  and never again" if fires else "  It will not fire again.")

@@ -4,17 +4,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
 
+from keyspace_cron.cli import output
 from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.output import (
-    MANY_JOBS,
-    Row,
-    answer,
-    confirm,
-    print_facts,
-    print_json,
-    print_listing,
-    value_text,
-)
 from keyspace_cron.cli.parameters import (
     Hold,
     Json,
@@ -35,7 +26,7 @@ from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.views import StoredGroup, StoredHost
 from keyspace_cron.present.documents import document
-from keyspace_cron.present.words import length, paused, target_of
+from keyspace_cron.present.words import describe_target, length, paused
 from keyspace_cron.text import counted
 
 groups = subcommands("group", "Groups: jobs that share a target, policies, limits and one pause switch.")
@@ -53,19 +44,19 @@ _HOST_HEADINGS = ("NAME", "STATE", "ADDRESS", "JOBS", "FAILING", "DESCRIPTION")
 async def list_groups(client: Client, as_json: Json = False) -> None:
     """List groups, with their counts."""
     now = await client.now()
-    await print_listing(
+    await output.print_listing(
         client.groups(), as_json, _GROUP_HEADINGS, lambda one: _group_row(one, now), "No groups."
     )
 
 
-def _group_row(stored: StoredGroup, now: datetime) -> Row:
+def _group_row(stored: StoredGroup, now: datetime) -> output.Row:
     own, pause = stored.group, stored.pause
     limits = [f"{own.concurrency} at once" if own.concurrency else "", own.rate or ""]
     state = "paused" if pause else "active"
     if pause and pause.until:
         state += f" for {length(pause.until - now)}"
     counts = (stored.jobs, stored.failing, stored.running, stored.waiting, stored.held)
-    return (own.name, state, *map(str, counts), ", ".join(filter(None, limits)) or "-", target_of(own))
+    return (own.name, state, *map(str, counts), ", ".join(filter(None, limits)) or "-", describe_target(own))
 
 
 @groups.command("show")
@@ -74,10 +65,10 @@ async def show_group(client: Client, name: Name, as_json: Json = False) -> None:
     """Show a group's settings and counts."""
     fields = document(await _existing_group(client, name))
     if as_json:
-        print_json(fields)
+        output.print_json(fields)
         return
     shown = {"name": name} | fields | {"version": None}
-    print_facts((key, value_text(value)) for key, value in shown.items() if value is not None)
+    output.print_facts((key, output.value_text(value)) for key, value in shown.items() if value is not None)
 
 
 @groups.command("set")
@@ -91,10 +82,10 @@ async def set_group(
     with suppress(StoreRefused):  # An unreadable group is repaired by storing it anew.
         old = await client.get_group(name)
     base = old.group if old else Group(name=name)
-    group = base.replace(**_cleared(unset) | read_fields(options, base.webhook))
+    group = base.replace(**_cleared(unset) | read_fields(Group, options, base.webhook))
     outcome = await client.put_group(group, if_version=old.version if old else None)
     stored = await _existing_group(client, name)
-    answer(as_json, document(stored), f"group {name}: {outcome}")
+    output.answer(as_json, document(stored), f"group {name}: {outcome}")
 
 
 @groups.command("pause")
@@ -106,7 +97,7 @@ async def pause_group(
     await client.pause_group(name, until=until, hold=hold)
     stored = await _existing_group(client, name)
     state = paused(stored.pause, await client.now())
-    answer(as_json, document(stored), f"group {name}, with {counted(stored.jobs, 'job')}: {state}")
+    output.answer(as_json, document(stored), f"group {name}, with {counted(stored.jobs, 'job')}: {state}")
 
 
 @groups.command("resume")
@@ -114,7 +105,7 @@ async def pause_group(
 async def resume_group(client: Client, name: Name, as_json: Json = False) -> None:
     """End a group's pause."""
     await client.resume_group(name)
-    answer(as_json, document(await _existing_group(client, name)), f"group {name}: resumed")
+    output.answer(as_json, document(await _existing_group(client, name)), f"group {name}: resumed")
 
 
 @groups.command("remove")
@@ -138,10 +129,10 @@ async def _existing_group(client: Client, name: str) -> StoredGroup:
 @connected
 async def list_hosts(client: Client, as_json: Json = False) -> None:
     """List hosts, with their counts."""
-    await print_listing(client.hosts(), as_json, _HOST_HEADINGS, _host_row, "No hosts.")
+    await output.print_listing(client.hosts(), as_json, _HOST_HEADINGS, _host_row, "No hosts.")
 
 
-def _host_row(stored: StoredHost) -> Row:
+def _host_row(stored: StoredHost) -> output.Row:
     own = stored.host
     state = "enabled" if own.enabled else "disabled"
     return (own.name, state, own.address, str(stored.jobs), str(stored.failing), own.description or "")
@@ -159,7 +150,7 @@ async def set_host(
         old = await client.get_host(name)
     # `enabled` is left out, so that this edit cannot undo a pause or resume that happens meanwhile.
     base = old.host.replace(enabled=None).to_dict() if old else {"name": name}
-    host = base | _cleared(unset) | read_fields(options)
+    host = base | _cleared(unset) | read_fields(Host, options)
     outcome = await client.put_host(host, if_version=old.version if old else None)
     await _report_host(client, name, outcome, as_json)
 
@@ -195,7 +186,7 @@ async def _report_host(client: Client, name: str, what: str, as_json: bool) -> N
     stored = await client.get_host(name)
     if stored is None:
         raise missing("host", name)
-    answer(as_json, document(stored), f"host {name}: {what}")
+    output.answer(as_json, document(stored), f"host {name}: {what}")
 
 
 def _cleared(unset: list[str] | None) -> dict[str, Any]:
@@ -203,11 +194,11 @@ def _cleared(unset: list[str] | None) -> dict[str, Any]:
 
 
 def _confirm_removal(kind: str, name: str, jobs: int, yes: bool) -> None:
-    if jobs > MANY_JOBS:
-        confirm(f"Remove {kind} {name} and its {counted(jobs, 'job')}?", yes)
+    if jobs > output.MANY_JOBS:
+        output.confirm(f"Remove {kind} {name} and its {counted(jobs, 'job')}?", yes)
 
 
 def _report_removal(kind: str, name: str, existed: bool, as_json: bool) -> None:
     if not existed:
         raise missing(kind, name)
-    answer(as_json, {"removed": [name]}, f"{kind} {name}: removed")
+    output.answer(as_json, {"removed": [name]}, f"{kind} {name}: removed")

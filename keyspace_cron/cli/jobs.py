@@ -3,20 +3,8 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
+from keyspace_cron.cli import output
 from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.output import (
-    MANY_JOBS,
-    Row,
-    answer,
-    confirm,
-    note,
-    print_facts,
-    print_json,
-    print_listing,
-    print_table,
-    say,
-    value_text,
-)
 from keyspace_cron.cli.parameters import (
     Hold,
     Json,
@@ -36,23 +24,12 @@ from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import Run
+from keyspace_cron.model.settings import Inheritable
 from keyspace_cron.model.views import Stats, StoredJob
+from keyspace_cron.present import words
 from keyspace_cron.present.documents import document
-from keyspace_cron.present.words import (
-    job_settings,
-    last_failure,
-    latest_runs,
-    length,
-    local_time,
-    paused,
-    relative,
-    schedule_or_problem,
-    some,
-    target_of,
-    waiting_for,
-    when,
-)
 from keyspace_cron.text import counted, nearest
+from keyspace_cron.timing.kinds import SCHEDULE_FIELDS
 
 JobId = Annotated[str, argument("ID", "The job's id.")]
 InGroup = Annotated[str | None, option("NAME", "Only the jobs of this group.", "--group")]
@@ -62,6 +39,8 @@ Search = Annotated[str | None, option("TEXT", "Only the jobs with this in their 
 
 _JOB_HEADINGS = ("ID", "STATE", "NEXT", "LAST RUN", "TARGET", "SCHEDULE")
 _RUN_HEADINGS = ("RUN", "STATUS", "SCHEDULED", "LATE", "TOOK", "ATTEMPT", "NODE", "DETAIL")
+# `show` gives these fields a line each. It tells the others as the schedule or among the settings.
+_OWN_LINES = [name for name in Job.model_fields if name not in (*SCHEDULE_FIELDS, *Inheritable.model_fields)]
 _JOB_SOURCES = {"client": "added", "file": "applied or synced", "declared": "declared by a node"}
 _SETTING_SOURCES = {"job": "", "group": " (from the group)", "default": " (default)"}
 
@@ -83,7 +62,7 @@ async def add(
     keyspace-cron add digest --cron '0 9 * * MON' --tz Europe/Berlin --handler send_digest
     keyspace-cron add --delay 30m --webhook http://localhost:8000/remind --kwargs '{"order": 42}'
     """
-    fields = read_fields(options)
+    fields = read_fields(Job, options)
     if name is not None and fields.setdefault("id", name) != name:
         raise InvalidInput("the id is given twice, as ID and as --id; keep one")
     if hosts:
@@ -91,19 +70,19 @@ async def add(
             raise InvalidInput("--host and --hosts are both given; keep one")
         outcomes = await client.put_for_hosts(fields, split_commas(hosts))
         if as_json:
-            print_json({"items": [{"id": id, "outcome": outcome} for id, outcome in outcomes.items()]})
+            output.print_json({"items": [{"id": id, "outcome": outcome} for id, outcome in outcomes.items()]})
         else:
-            print_table(("ID", "STATUS"), outcomes.items())
+            output.print_table(("ID", "STATUS"), outcomes.items())
         return
     job = Job.parse(fields)
     outcome = await client.put(job)
     stored = await _existing(client, job.id)
-    text = f"{job.id}: {outcome}. {schedule_or_problem(stored)}"
+    text = f"{job.id}: {outcome}. {words.schedule_or_problem(stored)}"
     if stored.pause:
         text += "; paused"
     elif stored.next_fire:
-        text += f"; next fire {when(local_time(stored.next_fire, job), await client.now())}"
-    answer(as_json, document(stored), text)
+        text += f"; next fire {words.when(words.local_time(stored.next_fire, job), await client.now())}"
+    output.answer(as_json, document(stored), text)
     if job.handler and not as_json:
         await _warn_of_unknown_handler(client, job.handler)
 
@@ -113,7 +92,7 @@ async def _warn_of_unknown_handler(client: Client, handler: str) -> None:
     if handler not in known:
         guess = nearest(handler, known)
         hint = f' Did you mean "{guess}"?' if guess else ""
-        note(f'No running node has the handler "{handler}", so its runs will wait for one.{hint}')
+        output.note(f'No running node has the handler "{handler}", so its runs will wait for one.{hint}')
 
 
 @connected
@@ -130,10 +109,10 @@ async def list_jobs(
     jobs = client.jobs(group=group, host=host, state=state, q=search)
     nothing = "No job matches" if group or host or state or search else "There are no jobs"
     if_empty = f"{nothing} in namespace {client.namespace}."
-    await print_listing(jobs, as_json, _JOB_HEADINGS, lambda stored: _job_row(stored, now), if_empty)
+    await output.print_listing(jobs, as_json, _JOB_HEADINGS, lambda stored: _job_row(stored, now), if_empty)
 
 
-def _job_row(stored: StoredJob, now: datetime) -> Row:
+def _job_row(stored: StoredJob, now: datetime) -> output.Row:
     last, definition = stored.last_run, stored.definition
     state: str = stored.state
     if state == "paused" and stored.paused_by != "job":
@@ -145,10 +124,10 @@ def _job_row(stored: StoredJob, now: datetime) -> Row:
     return (
         stored.id,
         state,
-        "-" if stored.pause else relative(stored.next_fire, now),
-        f"{last.status} {relative(last.finished_at or last.scheduled_at, now)}" if last else "-",
-        target_of(definition) if definition else "-",
-        schedule_or_problem(stored),
+        "-" if stored.pause else words.relative(stored.next_fire, now),
+        f"{last.status} {words.relative(last.finished_at or last.scheduled_at, now)}" if last else "-",
+        words.describe_target(definition) if definition else "-",
+        words.schedule_or_problem(stored),
     )
 
 
@@ -157,26 +136,26 @@ async def show(client: Client, id: JobId, as_json: Json = False) -> None:
     """Show a job's state, its settings and where each comes from, and its latest runs."""
     stored, stats = await _existing(client, id, history=5), await client.stats()
     if as_json:
-        print_json(document(stored))
+        output.print_json(document(stored))
         return
-    print_facts(_state_facts(stored, stats.now))
+    output.print_facts(_state_facts(stored, stats.now))
     if job := stored.definition:
         group = await client.get_group(job.group) if job.group else None
-        say()
-        print_facts(_setting_facts(job, group.group if group else None))
-    if latest := latest_runs(stored):
-        say()
-        print_table(_RUN_HEADINGS, [_run_row(run, stats) for run in latest])
-    failure = last_failure(await client.runs(id)) if stored.failing else None
+        output.say()
+        output.print_facts(_setting_facts(job, group.group if group else None))
+    if latest := words.latest_runs(stored):
+        output.say()
+        output.print_table(_RUN_HEADINGS, [_run_row(run, stats) for run in latest])
+    failure = words.last_failure(await client.runs(id)) if stored.failing else None
     if failure and failure.error:
-        say()
-        say(f"Last failure, of run {failure.id}:", "red")
+        output.say()
+        output.say(f"Last failure, of run {failure.id}:", "red")
         for line in failure.error.split("\n"):
-            say(f"  {line}")
+            output.say(f"  {line}")
 
 
 def _state_facts(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:
-    state = paused(stored.pause, now) if stored.pause else stored.state
+    state = words.paused(stored.pause, now) if stored.pause else stored.state
     if stored.paused_by in ("group", "host"):
         state += f", by its {stored.paused_by}"
     if stored.failing:
@@ -184,20 +163,21 @@ def _state_facts(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:
     facts = {"id": stored.id, "state": state, "problem": stored.problem}
     if job := stored.definition:
         facts |= {"description": job.description, "schedule": job.describe(), "cron": job.cron}
-        facts |= {"group": job.group, "host": job.host}
+        fields = document(job)
+        facts |= {name: output.value_text(fields[name]) for name in _OWN_LINES if name in fields}
         for name, fire in (("next fire", stored.next_fire), ("last fire", stored.last_fire)):
-            facts[name] = when(local_time(fire, job), now) if fire else None
+            facts[name] = words.when(words.local_time(fire, job), now) if fire else None
     facts["source"] = _JOB_SOURCES[stored.source]
     return [(name, value) for name, value in facts.items() if value]
 
 
 def _setting_facts(job: Job, group: Group | None) -> list[tuple[str, str]]:
     facts: dict[str, str] = {}
-    for name, value, source in job_settings(job, group):
+    for name, value, source in words.job_settings(job, group):
         if name in facts:
-            facts[name] += f" with the group's {value_text(value)}"
+            facts[name] += f" with the group's {output.value_text(value)}"
         else:
-            facts[name] = value_text(value) + _SETTING_SOURCES[source]
+            facts[name] = output.value_text(value) + _SETTING_SOURCES[source]
     return list(facts.items())
 
 
@@ -215,7 +195,7 @@ async def list_runs(
     if id is None:
         most = limit or 100
         runs = await client.active_runs(limit=most) + await client.recent_failures(limit=most)
-        await print_listing(
+        await output.print_listing(
             runs[:limit],
             as_json,
             ("JOB", *_RUN_HEADINGS),
@@ -225,26 +205,26 @@ async def list_runs(
         return
     if not (runs := await client.runs(id)):
         await _existing(client, id)
-    await print_listing(
+    await output.print_listing(
         runs[:limit], as_json, _RUN_HEADINGS, lambda run: _run_row(run, stats), "It has not run yet."
     )
 
 
-def _run_row(run: Run, stats: Stats) -> Row:
+def _run_row(run: Run, stats: Stats) -> output.Row:
     now = stats.now
     details = [
         f"{run.count:,} fires" if run.count > 1 else "",
         "triggered" if run.triggered else "",
-        waiting_for(run, stats) if run.status == "waiting" else run.reason or "",
+        words.waiting_for(run, stats) if run.status == "waiting" else run.reason or "",
         (run.error or "").partition("\n")[0],
     ]
     is_first_start = run.started_at and run.attempt == 1
     return (
         run.id,
         run.status,
-        relative(run.scheduled_at, now),
-        length(run.started_at - run.scheduled_at) if run.started_at and is_first_start else "-",
-        "-" if run.duration is None else length(run.duration),
+        words.relative(run.scheduled_at, now),
+        words.length(run.started_at - run.scheduled_at) if run.started_at and is_first_start else "-",
+        "-" if run.duration is None else words.length(run.duration),
         str(run.attempt or "-"),
         run.node or "-",
         "; ".join(filter(None, details)),
@@ -258,7 +238,7 @@ async def pause(
     """Skip a job's fires until it is resumed. A one-off waits instead."""
     await client.pause(id, until=until, hold=hold)
     stored = await _existing(client, id)
-    _report(stored, as_json, f"{id}: {paused(stored.pause, await client.now())}")
+    _report(stored, as_json, f"{id}: {words.paused(stored.pause, await client.now())}")
 
 
 @connected
@@ -269,7 +249,7 @@ async def resume(client: Client, id: JobId, as_json: Json = False) -> None:
     if stored.pause:
         text += f", but its {stored.paused_by} still stops it; see `keyspace-cron {stored.paused_by} resume`"
     elif stored.next_fire:
-        text += f"; next fire {when(stored.next_fire, await client.now())}"
+        text += f"; next fire {words.when(stored.next_fire, await client.now())}"
     _report(stored, as_json, text)
 
 
@@ -278,11 +258,11 @@ async def trigger(client: Client, id: JobId, as_json: Json = False) -> int:
     """Run a job now, even if it is paused. Fails if its overlap policy forbids another run."""
     run = await client.trigger(id)
     if run.status == "skipped":
-        answer(as_json, document(run), f"{id}: not run: {run.reason}")
+        output.answer(as_json, document(run), f"{id}: not run: {run.reason}")
         return 1
-    answer(as_json, document(run), f"{id}: triggered run {run.id}")
+    output.answer(as_json, document(run), f"{id}: triggered run {run.id}")
     if not as_json and not any(node.live for node in await client.nodes()):
-        note("No node is running, so it waits; start one with `keyspace-cron run`.")
+        output.note("No node is running, so it waits; start one with `keyspace-cron run`.")
     return 0
 
 
@@ -290,8 +270,8 @@ async def trigger(client: Client, id: JobId, as_json: Json = False) -> int:
 async def skip(client: Client, id: JobId, as_json: Json = False) -> None:
     """Leave out a job's next fire."""
     fire = await client.skip_next(id)
-    text = f"{id}: skipping the fire of {when(fire, await client.now())}"
-    answer(as_json, {"skipped": write_instant(fire.astimezone(UTC))}, text)
+    text = f"{id}: skipping the fire of {words.when(fire, await client.now())}"
+    output.answer(as_json, {"skipped": write_instant(fire.astimezone(UTC))}, text)
 
 
 @connected
@@ -304,7 +284,7 @@ async def cancel_run(
     """Cancel a job's active runs, on whatever node."""
     count = await client.cancel_run(id, run_id=run_id)
     text = f"cancelled {counted(count, 'run')}" if count else "no active run to cancel"
-    answer(as_json, {"cancelled": count}, f"{id}: {text}")
+    output.answer(as_json, {"cancelled": count}, f"{id}: {text}")
 
 
 @connected
@@ -335,13 +315,15 @@ async def remove(
     else:
         matches = client.jobs(group=group, host=host, state=state, q=search, history=0)
         chosen = [stored.id async for stored in matches]
-    if len(chosen) > (MANY_JOBS if ids else 1):
-        confirm(f"Remove {counted(len(chosen), 'job')} ({some(chosen, 3)})?", yes)
+    if len(chosen) > (output.MANY_JOBS if ids else 1):
+        output.confirm(f"Remove {counted(len(chosen), 'job')} ({words.some(chosen, 3)})?", yes)
     removed = [id for id in chosen if await client.delete(id)] if ids else await client.delete_many(chosen)
-    text = f"removed {counted(len(removed), 'job')}: {some(removed)}" if removed else "no job was removed"
-    answer(as_json, {"removed": removed}, text)
+    text = (
+        f"removed {counted(len(removed), 'job')}: {words.some(removed)}" if removed else "no job was removed"
+    )
+    output.answer(as_json, {"removed": removed}, text)
     if kept := len(chosen) - len(removed):
-        note(f"{counted(kept, 'job')} left alone: declared by a node, or gone already.")
+        output.note(f"{counted(kept, 'job')} left alone: declared by a node, or gone already.")
 
 
 async def _existing(client: Client, id: str, history: int = 1) -> StoredJob:
@@ -351,6 +333,6 @@ async def _existing(client: Client, id: str, history: int = 1) -> StoredJob:
 
 
 def _report(stored: StoredJob, as_json: bool, text: str) -> None:
-    answer(as_json, document(stored), text)
+    output.answer(as_json, document(stored), text)
     if stored.definition is None and not as_json:
-        note(f"{stored.id}: {stored.problem}")
+        output.note(f"{stored.id}: {stored.problem}")

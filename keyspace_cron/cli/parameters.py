@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.base import Model
+from keyspace_cron.model.base import About, Model
+from keyspace_cron.present.forms import read_headers
 from keyspace_cron.targets.webhook.spec import Webhook
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -63,28 +64,14 @@ Until = Annotated[str | None, option("WHEN", "Resume at a time (2030-01-31T18:00
 Hold = Annotated[bool, flag("On resume, run once each job that was due meanwhile.", "--hold")]
 Name = Annotated[str, argument("NAME", "Its name.")]
 
-_METAVARS = {
-    **dict.fromkeys(("every", "delay", "jitter", "timeout", "backoff", "grace"), "DURATION"),
-    **dict.fromkeys(("at", "start", "end"), "TIME"),
-    **dict.fromkeys(("max_runs", "retries", "history", "concurrency"), "N"),
-    **dict.fromkeys(("handler", "group", "host"), "NAME"),
-    **dict.fromkeys(("webhook", "notify"), "URL|JSON"),
-    **dict.fromkeys(("args", "kwargs"), "JSON"),
-    "cron": "EXPR",
-    "solar": "EVENT,LAT,LON",
-    "timezone": "ZONE",
-    "overlap": "skip|queue|allow",
-    "misfire": "once|all|skip",
-}
-_SWITCHES = {"manual": "--manual", "recover": "--recover/--no-recover", "enabled": "--enabled/--disabled"}
-_SWITCH_HELP = {"manual": "Only when triggered.", "enabled": "Disabling it pauses its jobs."}
+# A field's option is named after it, and a switch also has a `--no-` form. These are the exceptions.
+_SPELLINGS = {"timezone": ["--timezone", "--tz"], "manual": ["--manual"], "enabled": ["--enabled/--disabled"]}
 _WEBHOOK_PARTS = (
     keyword("method", Annotated[str | None, option("METHOD", "The webhook's. Default: POST.", "--method")]),
     keyword("headers", Annotated[list[str] | None, option("'NAME: VALUE'", "Repeatable.", "--header")]),
     keyword("body", Annotated[str | None, option("TEXT", "The webhook's body, sent as it is.", "--body")]),
     keyword("secret", Annotated[str | None, option("whsec_...", "Signs the webhook.", "--secret")]),
 )
-_JSON_EXAMPLES = {"args": '["eu", 7]', "kwargs": '{"tenant": "acme"}'}
 
 
 def with_fields(model: type[Model]) -> Callable[[F], F]:
@@ -93,10 +80,8 @@ def with_fields(model: type[Model]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         *own, _ = inspect.signature(function).parameters.values()
         names = [name for name in model.model_fields if name not in [parameter.name for parameter in own]]
-        names.sort(key=lambda name: name not in model.__annotations__)  # a job's schedule comes first
-        added = [
-            keyword(name, _annotation(name, model.model_fields[name].description or "")) for name in names
-        ]
+        names.sort(key=lambda name: name not in model.__annotations__)  # A job's schedule comes first.
+        added = [keyword(name, _field_option(name, model.about(name))) for name in names]
         if "webhook" in names:
             after = names.index("webhook") + 1
             added[after:after] = _WEBHOOK_PARTS
@@ -106,27 +91,22 @@ def with_fields(model: type[Model]) -> Callable[[F], F]:
     return decorate
 
 
-def _annotation(name: str, help: str) -> object:
-    if name in _SWITCHES:
-        return Annotated[bool | None, flag(_SWITCH_HELP.get(name, help), _SWITCHES[name])]
-    if name == "exclude":
-        return Annotated[list[str] | None, option("DATES", help, "--exclude")]
-    flags = ["--" + name.replace("_", "-"), *(["--tz"] if name == "timezone" else [])]
-    return Annotated[str | None, option(_METAVARS.get(name, "TEXT"), help, *flags)]
+def _field_option(name: str, about: About) -> object:
+    word = name.replace("_", "-")
+    if about.shape == "flag":
+        flags = _SPELLINGS.get(name, [f"--{word}/--no-{word}"])
+        return Annotated[bool | None, flag(about.description, *flags)]
+    declared = option(about.metavar, about.description, *_SPELLINGS.get(name, [f"--{word}"]))
+    return Annotated[list[str] | None, declared] if about.shape == "list" else Annotated[str | None, declared]
 
 
-def read_fields(options: dict[str, Any], stored_webhook: Webhook | None = None) -> dict[str, Any]:
+def read_fields(
+    model: type[Model], options: dict[str, Any], stored_webhook: Webhook | None = None
+) -> dict[str, Any]:
     """The options that were given, as input for a model. Without --webhook, its parts edit the stored one."""
-    fields = {name: value for name, value in options.items() if value is not None and value != []}
-    for name in ("args", "kwargs", "webhook", "notify", "solar"):
-        if name in fields and (name in _JSON_EXAMPLES or fields[name].lstrip().startswith("{")):
-            fields[name] = _decoded(name, fields[name])
-    if isinstance(solar := fields.get("solar"), str):
-        fields["solar"] = _solar(solar)
-    if "exclude" in fields:
-        fields["exclude"] = split_commas(fields["exclude"])
-
-    parts = {part.name: fields.pop(part.name) for part in _WEBHOOK_PARTS if part.name in fields}
+    given = {name: value for name, value in options.items() if value is not None and value != []}
+    parts = {part.name: given.pop(part.name) for part in _WEBHOOK_PARTS if part.name in given}
+    fields = {name: _read_field(name, model.about(name), value) for name, value in given.items()}
     if parts:
         webhook = fields.get("webhook") or (stored_webhook and stored_webhook.to_dict())
         if not webhook:
@@ -134,30 +114,27 @@ def read_fields(options: dict[str, Any], stored_webhook: Webhook | None = None) 
                 "--method, --header, --body and --secret describe a webhook; add --webhook URL"
             )
         if "headers" in parts:
-            parts["headers"] = _headers(parts["headers"])
+            parts["headers"] = read_headers(parts["headers"])
+            if parts["headers"] is None:
+                raise InvalidInput.at("--header", "write each as 'Name: value', and each name once")
         if "secret" in parts:
-            parts["secret"] = split_commas([parts["secret"]]) or [""]  # an empty one is refused, not dropped
+            parts["secret"] = split_commas([parts["secret"]]) or [""]  # An empty one is refused, not dropped.
         fields["webhook"] = ({"url": webhook} if isinstance(webhook, str) else webhook) | parts
     return fields
 
 
-def _decoded(name: str, text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        example = f"; write it like --{name} '{_JSON_EXAMPLES[name]}'" if name in _JSON_EXAMPLES else ""
-        raise InvalidInput.at(name, f"is not valid JSON ({error}){example}") from None
-
-
-def _solar(text: str) -> dict[str, str]:
-    parts = text.replace(",", " ").split()
-    if len(parts) != 3:
-        raise InvalidInput.at("solar", "takes an event, a latitude and a longitude: sunrise,52.52,13.4")
-    return dict(zip(("event", "latitude", "longitude"), parts, strict=True))
-
-
-def _headers(lines: list[str]) -> dict[str, str]:
-    headers = {name.strip(): value for name, colon, value in (line.partition(":") for line in lines) if colon}
-    if len(headers) != len(lines):
-        raise InvalidInput.at("--header", "write each as 'Name: value', and each name once")
-    return headers
+def _read_field(name: str, about: About, value: Any) -> Any:
+    if about.shape == "list":
+        return split_commas(value)
+    if about.shape == "json" or (about.shape == "object" and value.lstrip().startswith("{")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError) as error:
+            example = f"; write it like --{name} '{about.example}'" if about.shape == "json" else ""
+            raise InvalidInput.at(name, f"is not valid JSON ({error}){example}") from None
+    if name == "solar":
+        parts = value.replace(",", " ").split()
+        if len(parts) != 3:
+            raise InvalidInput.at(name, f"takes an event, a latitude and a longitude: {about.example}")
+        return dict(zip(("event", "latitude", "longitude"), parts, strict=True))
+    return value

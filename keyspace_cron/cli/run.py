@@ -23,6 +23,7 @@ from keyspace_cron.cli.run_log import RunLog, json_line, open_run_log
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.django import setup_django
 from keyspace_cron.errors import InvalidInput, KeyspaceCronError, StoreError, StoreRefused
+from keyspace_cron.model.targets import target_of
 from keyspace_cron.node.scheduler import Scheduler
 from keyspace_cron.present.words import relative, schedule_or_problem, some
 from keyspace_cron.text import counted, safe_repr
@@ -180,7 +181,7 @@ def _tell_handlers(log: RunLog, node: Scheduler) -> None:
     of_group = {group.name: group.handler for group in found.definitions.groups}
     orphans: dict[str, list[str]] = {}
     for job in found.definitions.jobs:
-        handler = None if job.webhook else job.handler or of_group.get(job.group or "")
+        handler = job.handler if target_of(job.canonical) else of_group.get(job.group or "")
         if handler and handler not in found.handlers:
             orphans.setdefault(handler, []).append(job.id)
     for handler, ids in orphans.items():

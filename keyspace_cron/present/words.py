@@ -2,18 +2,16 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.definition import HANDLER_TARGET
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import FAILURES, Run
-from keyspace_cron.model.settings import effective
-from keyspace_cron.model.targets import masked
+from keyspace_cron.model.settings import Layer, effective
+from keyspace_cron.model.targets import masked, target_of, target_of_queue
 from keyspace_cron.model.views import Pause, Stats, StoredJob
-from keyspace_cron.targets.webhook.spec import origin
 from keyspace_cron.timing.durations import DAY_MS
 from keyspace_cron.timing.instants import LAST_MS, from_ms, to_ms
 from keyspace_cron.timing.schedule import Schedule
@@ -78,10 +76,11 @@ def schedule_or_problem(stored: StoredJob) -> str:
     return stored.definition.describe() if stored.definition else stored.problem or ""
 
 
-def target_of(model: Job | Group) -> str:
-    if model.webhook:
-        return origin(model.webhook.url)
-    return model.handler or (f"group {model.group}" if isinstance(model, Job) else "-")
+def describe_target(model: Job | Group) -> str:
+    """What a job or a group calls, in a few words and with no secret."""
+    if target := target_of(model.canonical):
+        return target.describe(model.canonical[target.name])
+    return f"group {model.group}" if isinstance(model, Job) else "-"
 
 
 def latest_runs(stored: StoredJob) -> list[Run]:
@@ -93,10 +92,10 @@ def last_failure(runs: list[Run]) -> Run | None:
     return next((run for run in runs if run.status in FAILURES), None)
 
 
-def target_name(target: str) -> str:
-    """A queue's target in words."""
-    name = target.removeprefix(HANDLER_TARGET)
-    return f"webhook {target}" if name == target else f"handler {name}"
+def target_name(queue: str) -> str:
+    """The target of a queue in words. One that only a later release knows keeps its raw name."""
+    target = target_of_queue(queue)
+    return target.describe_queue(queue) if target else queue
 
 
 def waiting_for(run: Run, stats: Stats) -> str:
@@ -132,7 +131,7 @@ def next_fires(stored: StoredJob, count: int) -> list[datetime]:
 class Setting(NamedTuple):
     name: str
     value: Any  # As JSON, with secrets masked.
-    source: Literal["job", "group", "default"]
+    source: Layer
 
 
 def job_settings(job: Job, group: Group | None) -> list[Setting]:

@@ -1,14 +1,21 @@
 import json
 import os
 import pty
+import re
 import sys
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
+import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keyspace_cron import Job
+from keyspace_cron import Client, Job
 from keyspace_cron.cli.output import json_text, safe
+from keyspace_cron.cli.parameters import read_fields, with_fields
+from keyspace_cron.model.base import option
+from keyspace_cron.model.fields import FLAG, Duration, duration
 
 HOURLY = ("--every", "1h", "--handler", "work")
 
@@ -38,6 +45,24 @@ def test_a_job_is_added_shown_and_removed(cli):
 def test_every_field_of_a_job_has_an_option(cli):
     help = cli.ok("add", "--help")
     assert [name for name in Job.model_fields if f"--{name.replace('_', '-')}" not in help] == []
+
+
+def test_a_new_field_gets_its_option_from_its_declaration(capsys):
+    class Later(Job):
+        keep_for: Duration = option(duration(), "How long it stays.", fallback="1d")
+        quiet: bool | None = option(FLAG, "Whether to keep quiet.")
+
+    app, jobs = typer.Typer(rich_markup_mode=None), []
+
+    @app.command()
+    @with_fields(Later)
+    def add(**options):
+        jobs.append(Later.parse(read_fields(Later, options)))
+
+    app([*HOURLY, "--keep-for", "2h", "--no-quiet"], standalone_mode=False)
+    assert (jobs[0].keep_for, jobs[0].quiet) == (timedelta(hours=2), False)
+    app(["--help"], standalone_mode=False)
+    assert re.search(r"--keep-for DURATION +How long it stays. Default: 1d.", capsys.readouterr().out)
 
 
 def test_a_job_is_paused_skipped_triggered_and_cancelled(cli):
@@ -196,3 +221,26 @@ def test_a_solar_job_without_the_extra_is_refused_with_the_fix(cli, monkeypatch)
         monkeypatch.setitem(sys.modules, name, None)
     result = cli("add", "sun", "--solar", "sunrise,12.34,56.78", "--handler", "work")
     assert result.status == 2 and "keyspace-cron[solar]" in result.err
+
+
+def test_a_job_that_cannot_be_read_is_shown_with_its_problem(cli, monkeypatch):
+    cli.ok("add", "j", *HOURLY)
+    problem = "it needs a later release"
+
+    def unreadable(stored):
+        return replace(stored, definition=None, problem=problem)
+
+    async def get(client, id, real=Client.get, **options):
+        return unreadable(await real(client, id, **options))
+
+    async def jobs(client, real=Client.jobs, **options):
+        async for stored in real(client, **options):
+            yield unreadable(stored)
+
+    monkeypatch.setattr(Client, "get", get)
+    monkeypatch.setattr(Client, "jobs", jobs)
+    for command in (["list"], ["show", "j"], ["pause", "j"], ["resume", "j"], ["add", "j", *HOURLY]):
+        result = cli(*command)
+        assert result.status == 0 and problem in result.out + result.err
+        assert problem in cli.ok(*command, "--json")
+    assert cli.json("remove", "j") == {"removed": ["j"]}
