@@ -114,16 +114,15 @@ class RunLog(logging.Handler):
         return f"{_stamp()} {self._labels.get(level, level)} {_indented(message)}\n".encode()
 
     def _runs_as_json(self, batch: list[Run]) -> bytes:
-        # Every line starts with one of two prefixes, so each is encoded once and joined to the run's fields.
-        now = datetime.now(UTC)
-        good, bad = (
-            orjson.dumps({"time": now, "level": level, "event": "run"}, option=orjson.OPT_UTC_Z)[:-1] + b","
-            for level in ("info", "warning")
-        )
-        return b"".join(
-            (good if run.status == "succeeded" else bad) + orjson.dumps(run, None, _JSON_LINE)[1:]
-            for run in batch
-        )
+        now, lines = datetime.now(UTC), []
+        for run in batch:
+            level = "info" if run.status == "succeeded" else "warning"
+            head: dict[str, object] = {"time": now, "level": level, "event": "run"}
+            head["reason"], head["triggered"] = run.reason, run.triggered  # orjson leaves properties out.
+            # orjson encodes a dataclass fastest as it is, so the two objects are joined as text.
+            opening = orjson.dumps(head, option=orjson.OPT_UTC_Z)[:-1]
+            lines.append(opening + b"," + orjson.dumps(run, option=_JSON_LINE)[1:])
+        return b"".join(lines)
 
     def _runs_as_text(self, batch: list[Run]) -> bytes:
         stamp, labels, lines = _stamp(), self._labels, []

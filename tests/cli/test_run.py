@@ -90,6 +90,8 @@ def test_json_logs_are_all_json_and_tell_of_a_failure_once(cli, launch):
     assert node.stop() == 0
     lines = [json.loads(line) for line in node.text().splitlines()]
     assert [(line["job_id"], line["status"]) for line in lines if "boom" in str(line)] == [("bad", "failed")]
+    (run,) = [line for line in lines if line["event"] == "run"]
+    assert (run["reason"], run["triggered"]) == (None, False)
     assert any(line["level"] == "warning" and "absent" in line.get("message", "") for line in lines)
     assert "hunter2" not in node.text()
     assert node.stderr.read() == b"not JSON\n"
