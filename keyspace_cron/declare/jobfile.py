@@ -124,7 +124,7 @@ def _add_table(models: dict[str, Any], section: str, key: str, table: object, ha
     model, name_field = _SECTIONS[section]
     if not isinstance(table, dict):
         raise InvalidInput(f"must be a table: put the fields under a line like [{section}.NAME]")
-    if table and all(type(value) is dict and name not in model._kinds for name, value in table.items()):
+    if table and all(type(value) is dict and name not in model.model_fields for name, value in table.items()):
         raise InvalidInput(f'holds only tables; if the name has a dot, quote it: [{section}."a.b"]')
     if table.setdefault(name_field, key) != key:
         raise InvalidInput.at(name_field, "differs from the table's name, which sets it; remove it")

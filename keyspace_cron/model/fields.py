@@ -1,4 +1,4 @@
-"""The sorts of value that fields take: names, numbers, durations, times and arguments."""
+"""The types of value that fields take: names, numbers, durations, times and JSON."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 from math import isfinite
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from keyspace_cron.errors import InvalidInput
@@ -16,6 +17,8 @@ from keyspace_cron.timing.instants import parse_instant
 from keyspace_cron.timing.zones import canonical_zone
 
 MAX_NAME = 200
+MAX_DEPTH = 32
+_MIN_INT, _MAX_INT = -(2**63), 2**64 - 1
 _DIGITS = r"^\s*[0-9]{1,15}\s*$"
 
 # Many jobs share a few durations.
@@ -89,7 +92,7 @@ def _read_instant(value: Any, zone: Any) -> datetime:
     try:
         zone = None if zone is None else canonical_zone(text(zone))
     except ValueError:
-        zone = "UTC"  # the timezone field reports it
+        zone = "UTC"  # The timezone field reports the mistake.
     if not isinstance(value, str | date):
         raise ValueError(f"{safe_repr(value)} is not a time; write it like 2030-01-31T09:00:00Z")
     return parse_instant(value, zone)
@@ -178,7 +181,12 @@ def duration(least_ms: int = 0, *, zero_is_unset: bool = False) -> FieldType:
 
 def nested(model: type[Model], metavar: str = "JSON") -> FieldType:
     return FieldType(
-        model.parse, model.model_json_schema, model.to_dict, shape="object", metavar=metavar, model=model
+        model.parse,
+        model.model_json_schema,
+        attrgetter("canonical"),
+        shape="object",
+        metavar=metavar,
+        model=model,
     )
 
 
@@ -200,12 +208,8 @@ INSTANT = FieldType(
 )
 
 
-MAX_DEPTH = 32
-_MIN_INT, _MAX_INT = -(2**63), 2**64 - 1
-
-
 class _Refused(Exception):
-    """Gathers the path of a wrong value on its way up, so that good values never pay for one."""
+    """A value that JSON cannot hold. Its path is added as it propagates, so a good value needs none built."""
 
     def __init__(self, message: str) -> None:
         self.message = message

@@ -1,6 +1,6 @@
 """Jobs that share a target, policies, limits and a pause switch."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 from keyspace_cron.errors import Problem
@@ -28,7 +28,5 @@ class Group(Inheritable):
     )
 
     @staticmethod
-    def _complete(
-        values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
-    ) -> None:
+    def _check(fields: Mapping[str, Any], given: Set[str], problems: list[Problem]) -> None:
         problems += target_conflicts(given)

@@ -1,7 +1,7 @@
 """A named machine that jobs are aimed at."""
 
 import re
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from functools import lru_cache
 from ipaddress import IPv6Address
 from typing import Any
@@ -52,18 +52,13 @@ class Host(Model):
         ),
         "The host[:port] that replaces {host} in a webhook's URL.",
         example="db1.internal:9000",
+        make_default=lambda fields: fields["name"].lower(),
         default_words="the name",
     )
     enabled: bool = option(FLAG, "Disabling a host pauses its jobs.", True)
     description: str | None = option(PROSE, "A note for people.")
 
     @staticmethod
-    def _complete(
-        values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
-    ) -> None:
-        if "address" not in given and "name" in values:
-            values["address"] = canonical["address"] = values["name"].lower()
-            if not is_address(values["address"]):
-                problems.append(
-                    Problem("address", f"the name cannot serve as one; give one like {_EXAMPLES}")
-                )
+    def _check(fields: Mapping[str, Any], given: Set[str], problems: list[Problem]) -> None:
+        if "address" not in given and "name" in fields and not is_address(fields["name"].lower()):
+            problems.append(Problem("address", f"the name cannot serve as one; give one like {_EXAMPLES}"))

@@ -1,10 +1,11 @@
-"""A schedule plus a target."""
+"""A job is a schedule plus a target. This module also knows which of its features this release has."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import UTC, date, datetime
+from functools import lru_cache
 from secrets import token_hex
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from keyspace_cron.errors import InvalidInput, Problem
@@ -33,21 +34,19 @@ from keyspace_cron.model.targets import TARGETS, missing_host, target_conflicts,
 from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.cron import parse_cron
 from keyspace_cron.timing.durations import DAY_MS, duration_ms
-from keyspace_cron.timing.instants import LAST_MS, from_ms, parse_dates, to_ms
+from keyspace_cron.timing.instants import LAST_MS, from_ms, instant_ms, parse_dates, to_ms
 from keyspace_cron.timing.kinds import KINDS
 from keyspace_cron.timing.schedule import Schedule, describe
 from keyspace_cron.timing.zones import canonical_zone
 
 SCHEDULES = tuple(KINDS)
-_SCHEDULES = frozenset(SCHEDULES)
+SolarEvent = Literal["dawn", "sunrise", "noon", "sunset", "dusk"]
 
 
 class Solar(Model):
     """A daily event of the sun at some place."""
 
-    event: Loose[str, Literal["dawn", "sunrise", "noon", "sunset", "dusk"]] = option(
-        choice("dawn", "sunrise", "noon", "sunset", "dusk"), "Which event.", ...
-    )
+    event: Loose[str, SolarEvent] = option(choice(*get_args(SolarEvent)), "Which event.", ...)
     latitude: float = option(degrees(90), "Degrees north; negative for south.", ..., example="52.52")
     longitude: float = option(degrees(180), "Degrees east; negative for west.", ..., example="13.40")
 
@@ -83,7 +82,9 @@ _EXCLUDE = FieldType(
 class Job(Inheritable):
     """Exactly one of cron, every, at, delay, solar and manual, and a handler, webhook or group to run."""
 
-    id: Loose[str | None, str] = option(ID, "Unique in the namespace. Generated if left out.")
+    id: Loose[str | None, str] = option(
+        ID, "Unique in the namespace. Generated if left out.", make_default=lambda fields: token_hex(12)
+    )
     cron: str | None = option(
         _CRON,
         "Five fields, or six or seven with seconds first.",
@@ -130,22 +131,14 @@ class Job(Inheritable):
     description: str | None = option(PROSE, "A note for people.")
 
     @staticmethod
-    def _complete(
-        values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
-    ) -> None:
-        if "id" not in given:
-            values["id"] = canonical["id"] = token_hex(12)
-        if len(given & _SCHEDULES) != 1:
-            problems.append(_schedule_problem(given))
-        problems += target_conflicts(given)
-        if not target_of(given) and "group" not in given:
-            problems.append(Problem("", f"a job needs a target: set {' or '.join(TARGETS)}, or name a group"))
+    def _check(fields: Mapping[str, Any], given: Set[str], problems: list[Problem]) -> None:
+        problems += _combination_problems(*given)
         if "host" not in given:
-            problems += missing_host(canonical)
-        if "end" in values and "start" in values and values["end"] <= values["start"]:
-            problems.append(Problem("end", f"{canonical['end']} must be after start, {canonical['start']}"))
-        is_bounded_one_off = "at" in values and not given.isdisjoint(("start", "end", "exclude"))
-        if is_bounded_one_off and not problems and Schedule(canonical).first(0, 0) is None:
+            problems += missing_host(fields)
+        if "end" in fields and "start" in fields and instant_ms(fields["end"]) <= instant_ms(fields["start"]):
+            problems.append(Problem("end", f"{fields['end']} must be after start, {fields['start']}"))
+        is_bounded_one_off = "at" in fields and not given.isdisjoint(("start", "end", "exclude"))
+        if is_bounded_one_off and not problems and Schedule(fields).first(0, 0) is None:
             problems.append(Problem("at", "start, end or exclude rules it out, so the job would never run"))
 
     def replace(self, /, **changes: Any) -> Self:
@@ -172,7 +165,7 @@ class Job(Inheritable):
         fire_ms = schedule.first(after_ms, shift_ms)
         while fire_ms is not None and len(fires) < count:
             if fire_ms > after_ms:
-                # In the calendar's last hours, some zones have already run off its end.
+                # Late on the last day of the year 9999, local time in some zones would overflow.
                 fires.append(from_ms(fire_ms).astimezone(zone if fire_ms < LAST_MS - DAY_MS else UTC))
             fire_ms = schedule.after(fire_ms, shift_ms)
         return fires
@@ -182,11 +175,19 @@ class Job(Inheritable):
         return describe(self.to_dict())
 
 
-def _schedule_problem(given: Set[str]) -> Problem:
-    names = [name for name in SCHEDULES if name in given]
-    if names:
-        return Problem(names[-1], f"a job has one schedule, and this one has {' and '.join(names)}; keep one")
-    return Problem("", f"a job needs a schedule: set one of {', '.join(SCHEDULES)}")
+@lru_cache(maxsize=1024)
+def _combination_problems(*given: str) -> tuple[Problem, ...]:
+    """What is wrong with a job that sets these fields, whatever their values."""
+    problems = []
+    schedules = [name for name in SCHEDULES if name in given]
+    if not schedules:
+        problems.append(Problem("", f"a job needs a schedule: set one of {', '.join(SCHEDULES)}"))
+    elif len(schedules) > 1:
+        message = f"a job has one schedule, and this one has {' and '.join(schedules)}; keep one"
+        problems.append(Problem(schedules[-1], message))
+    if not target_of(given) and "group" not in given:
+        problems.append(Problem("", f"a job needs a target: set {' or '.join(TARGETS)}, or name a group"))
+    return (*problems, *target_conflicts(given))
 
 
 def without_delay(fields: Fields, now_ms: int) -> Fields:

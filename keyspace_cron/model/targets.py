@@ -1,6 +1,6 @@
 """The kinds of target that a job can call. The rest of the model knows them only through this table."""
 
-from collections.abc import Container, Mapping, Set
+from collections.abc import Container, Mapping
 from typing import Any, Protocol, Self
 
 from keyspace_cron.errors import InvalidInput, Problem
@@ -92,7 +92,7 @@ def target_of_queue(queue: str) -> TargetSpec | None:
     return _BY_SCHEME.get(queue.partition(":")[0])
 
 
-def target_conflicts(given: Set[str]) -> list[Problem]:
+def target_conflicts(given: Container[str]) -> list[Problem]:
     """What is wrong with giving these fields together."""
     names = [name for name in TARGETS if name in given]
     if len(names) > 1:
@@ -103,12 +103,12 @@ def target_conflicts(given: Set[str]) -> list[Problem]:
 
 
 def missing_host(fields: Mapping[str, Any], whose: str = "the") -> list[Problem]:
-    """The problems that these fields have in a job that names no host."""
-    return [
-        Problem("host", f"is required, because {whose} {name} URL has {{host}}")
-        for name, target in CALLED.items()
-        if name in fields and target.needs_host(fields[name])
-    ]
+    """The problems that these fields cause in a job that names no host."""
+    problems = []
+    for name in CALLED:
+        if name in fields and CALLED[name].needs_host(fields[name]):
+            problems.append(Problem("host", f"is required, because {whose} {name} URL has {{host}}"))
+    return problems
 
 
 def masked(fields: dict[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class StoredJob:
     state: JobState
     next_fire: datetime | None = None  # a paused job has one too: the fire that it will skip or is holding
     last_fire: datetime | None = None
-    dormant_fire: datetime | None = None  # where a retired job would go on from, if it returned
+    dormant_fire: datetime | None = None  # the next fire of a retired job, should it be declared again
     history: list[Run] = field(default_factory=list)  # the latest rows, newest first, as many as asked for
     active: list[Run] = field(default_factory=list)
     failing: bool = False

@@ -4,7 +4,7 @@ import re
 from base64 import b64decode
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, FieldType, Model, option
@@ -142,15 +142,13 @@ class Webhook(Model):
     )
 
     @classmethod
-    def parse(cls, data: object) -> Self:
-        return super().parse({"url": data} if isinstance(data, str) else data)
+    def _as_fields(cls, data: object) -> Mapping[Any, Any]:
+        return {"url": data} if isinstance(data, str) else super()._as_fields(data)
 
     @staticmethod
-    def _complete(
-        values: dict[str, Any], canonical: dict[str, Any], given: Set[str], problems: list[Problem]
-    ) -> None:
-        if any(name.lower() == "authorization" for name in values.get("headers", ())):
-            url = split_url(values.get("url", ""))
+    def _check(fields: Mapping[str, Any], given: Set[str], problems: list[Problem]) -> None:
+        if "headers" in fields and any(name.lower() == "authorization" for name in fields["headers"]):
+            url = split_url(fields.get("url", ""))
             if url and url.credentials:
                 problems.append(Problem("headers", "the URL has credentials too; drop them or Authorization"))
 

@@ -1,0 +1,162 @@
+"""The models behave as pydantic's users expect."""
+
+import copy
+import json
+import pickle
+from datetime import timedelta
+
+import pytest
+from fastapi import FastAPI
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
+
+from keyspace_cron import InvalidInput, Job, Webhook
+
+FIELDS = {
+    "id": "j",
+    "every": "1h30m",
+    "start": "2030-01-07T09:00:00Z",
+    "kwargs": {"n": 1},
+    "webhook": {"url": "http://a/?k=hunter2", "headers": {"X-Key": "hunter2"}},
+}
+JOB = Job(**FIELDS)
+
+
+class TenantJob(Job):
+    tenant: str
+    seats: int = Field(1, alias="seatCount")
+
+    @field_validator("tenant")
+    @classmethod
+    def lower_case(cls, tenant):
+        return tenant.lower()
+
+
+class Nightly(Job):
+    cron: str | None = "0 3 * * *"
+    retries: int = 3
+
+
+def places(build, **fields):
+    with pytest.raises(InvalidInput) as caught:
+        build(**fields)
+    return [problem.place for problem in caught.value.problems]
+
+
+def test_a_subclass_keeps_its_fields_and_stores_only_a_jobs():
+    job = TenantJob(**FIELDS, tenant="Acme", seatCount="7")
+    assert (job.tenant, job.seats, job.every) == ("acme", 7, timedelta(minutes=90))
+    assert job.to_dict() == FIELDS
+    assert job.model_dump()["tenant"] == "acme"
+    assert "tenant='acme'" in repr(job)
+    changed = job.replace(retries=1)
+    assert (changed.tenant, changed.seats, changed.retries) == ("acme", 7, 1)
+
+
+def test_a_subclass_is_checked_like_a_job():
+    assert places(TenantJob, **FIELDS, seatCount="many") == ["tenant", "seatCount"]
+    assert places(TenantJob, **FIELDS, tenant="a", retries=-1, tennant="a") == ["retries", "tennant"]
+
+
+def test_a_subclass_can_change_defaults():
+    job = Nightly(id="j", handler="h")
+    assert job.to_dict() == {"id": "j", "cron": "0 3 * * *", "handler": "h", "retries": 3}
+    assert job.replace(every="5m").to_dict() == {"id": "j", "every": "5m", "handler": "h", "retries": 3}
+    assert places(Nightly, handler="h", retries=5000) == ["retries"]
+
+
+def test_a_dump_takes_pydantics_options():
+    assert JOB.model_dump()["every"] == timedelta(minutes=90)
+    assert JOB.model_dump(mode="json", exclude_unset=True) == FIELDS
+    dump = JOB.model_dump(exclude={"kwargs": True, "webhook": {"headers"}}, exclude_defaults=True)
+    assert dump.keys() == FIELDS.keys() - {"kwargs"}
+    assert dump["webhook"] == {"url": FIELDS["webhook"]["url"]}
+
+
+@pytest.mark.parametrize(
+    "rebuild",
+    [
+        lambda job: Job.model_validate(job.model_dump()),
+        lambda job: Job.model_validate_json(job.model_dump_json()),
+        lambda job: TypeAdapter(list[Job]).validate_json(TypeAdapter(list[Job]).dump_json([job]))[0],
+        lambda job: pickle.loads(pickle.dumps(job)),
+        lambda job: Job.model_construct(**dict(job)),
+        Job.model_copy,
+        copy.copy,
+        copy.deepcopy,
+    ],
+)
+def test_a_job_survives(rebuild):
+    again = rebuild(JOB)
+    assert again == JOB
+    assert hash(again) == hash(JOB)
+    assert again.to_dict() == FIELDS
+
+
+@pytest.mark.parametrize("build", [Job.parse, Job.model_validate])
+def test_both_ways_in_agree_on_what_was_set(build):
+    job = build({"id": None, "every": 60, "webhook": "http://a", "timezone": "UTC", "kwargs": {}})
+    assert job.model_fields_set == {"every", "webhook", "timezone"}
+    assert job.to_dict() == {"id": job.id, "every": "1m", "webhook": {"url": "http://a"}}
+    assert job.webhook == Webhook.model_validate("http://a")
+
+
+def test_a_copy_with_changes_is_checked():
+    assert JOB.model_copy(update={"every": "5m"}).every == timedelta(minutes=5)
+    assert places(JOB.model_copy, update={"retries": -1}) == ["retries"]
+
+
+def test_a_validation_error_has_places_and_no_input():
+    class Request(BaseModel):
+        jobs: list[Job]
+
+    wrong = FIELDS | {"cron": "* * * * *", "webhook": FIELDS["webhook"] | {"secret": "hunter2"}}
+    with pytest.raises(ValidationError) as caught:
+        Request(jobs=[FIELDS, wrong])
+    assert [line["loc"] for line in caught.value.errors()] == [
+        ("jobs", 1, "webhook", "secret"),
+        ("jobs", 1, "every"),
+    ]
+    assert "hunter2" not in f"{caught.value} {caught.value.json()}"
+
+
+@pytest.mark.parametrize("given", [{}, {"n": 1}])
+def test_a_change_in_place_shows_everywhere_and_in_no_other_job(given):
+    job, other = (Job(id="j", manual=True, webhook="http://a", kwargs=given) for _ in range(2))
+    assert job.canonical == other.canonical
+    job.kwargs["x"] = 1
+    job.webhook.headers["X"] = "y"
+    for fields in (job.canonical, job.model_dump(), job.replace(retries=1).to_dict()):
+        assert fields["kwargs"] == given | {"x": 1}
+        assert fields["webhook"]["headers"] == {"X": "y"}
+    assert (other.kwargs, other.webhook.headers) == (given, {})
+
+
+async def test_a_job_is_a_fastapi_body():
+    app = FastAPI()
+
+    @app.post("/", response_model_exclude_unset=True)
+    async def echo(job: Job) -> Job:
+        return job
+
+    async def post(fields):
+        sent = []
+
+        async def receive():
+            return {"type": "http.request", "body": json.dumps(fields).encode()}
+
+        async def send(message):
+            sent.append(message)
+
+        headers = [(b"content-type", b"application/json")]
+        await app(
+            {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": headers},
+            receive,
+            send,
+        )
+        return sent[0]["status"], json.loads(sent[1]["body"])
+
+    assert await post(FIELDS) == (200, FIELDS)
+    status, refusal = await post(FIELDS | {"retries": -1})
+    assert (status, refusal["detail"][0]["loc"]) == (422, ["body", "retries"])
+    assert "hunter2" not in str(refusal)
+    assert "every" in app.openapi()["components"]["schemas"]["Job"]["properties"]
