@@ -21,7 +21,7 @@ from keyspace_cron.cli.connection import Location, locate_redis
 from keyspace_cron.cli.parameters import AllowEviction, Namespace, Redis, argument, option, split_commas
 from keyspace_cron.cli.run_log import RunLog, json_line, open_run_log
 from keyspace_cron.client.client import Client
-from keyspace_cron.declare.django import setup_django
+from keyspace_cron.declare.importing import setup_django
 from keyspace_cron.errors import InvalidInput, KeyspaceCronError, StoreError, StoreRefused
 from keyspace_cron.model.targets import target_of
 from keyspace_cron.node.scheduler import Scheduler

@@ -31,7 +31,7 @@ class Mark:
 
 
 def mark_of(value: object) -> Mark | None:
-    # A static look-up, since a module's globals include lazy proxies that any getattr would wake.
+    # A module's globals may include lazy proxies, which a plain getattr would evaluate.
     mark = inspect.getattr_static(value.__func__ if type(value) is MethodType else value, _ATTRIBUTE, None)
     return mark if isinstance(mark, Mark) else None
 
@@ -45,7 +45,7 @@ def label(function: object) -> str:
 
 
 def check_handler(function: object) -> None:
-    """Refuse a function whose call would not do its work."""
+    """Refuse a generator function, because calling it runs none of its body."""
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise _refused(function, "a handler cannot be a generator, as nothing would iterate it; remove yield")
 

@@ -1,4 +1,4 @@
-"""The export format, in both directions: JSON Lines between a header and a count that proves it whole."""
+"""Reads and writes exports: JSON Lines, with a header first and a count last to detect a cut-off file."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -31,7 +31,7 @@ def group_line(group: Group, pause: Pause | None, redacted: bool) -> bytes:
 
 
 def host_line(host: Host) -> bytes:
-    # Spelt out, so that applying the export restores it either way.
+    # `enabled` is always written, because applying a host without it keeps the stored value.
     return _line({"host": host.to_dict() | {"enabled": host.enabled}})
 
 
@@ -78,7 +78,7 @@ def read_export(text: str) -> Definitions:
         try:
             _add_record(definitions, _decoded(line), names)
         except InvalidInput as error:
-            if redacted and f"the mask {MASK}" in str(error):
+            if redacted and any(problem.code == "masked" for problem in error.problems):
                 raise InvalidInput(
                     f"was exported with --redact, and line {number} has {MASK} in place of a secret; "
                     "export again with --with-secrets, or fill in the real values"
@@ -154,7 +154,7 @@ def _add_record(definitions: Definitions, record: dict[str, Any], names: set[tup
 
 
 def _pause(fields: _PauseFields | None) -> Pause | None:
-    return None if fields is None else Pause(**vars(fields))
+    return None if fields is None else Pause(fields.until, fields.hold)
 
 
 def _part(model: type[Model], record: dict[str, Any], key: str) -> Any:

@@ -1,4 +1,5 @@
-"""Imports the user's Python files.
+# mypy: disable-error-code="import-untyped"
+"""Imports the user's Python files, and their Django settings.
 
 A file's folder, or the folder above its package, goes at the end of `sys.path`. So its neighbours can import
 it, a spawned child finds it, and it never hides an installed module. If an installed module has its name
@@ -21,6 +22,7 @@ from types import ModuleType
 
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.targets.function.child import import_as
+from keyspace_cron.targets.function.django import require_django
 
 _PRIVATE_PREFIX = "_keyspace_cron_source_"
 
@@ -35,6 +37,23 @@ def import_named(name: str) -> ModuleType:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
     raise InvalidInput.at(name, "there is no such file, folder or module")
+
+
+def setup_django(settings: str) -> None:
+    """Set Django up from a settings module's dotted name. Call it before any handler is imported."""
+    require_django()
+    import django
+    from django.apps import apps
+    from django.conf import settings as current
+
+    if current.configured and settings != current.SETTINGS_MODULE:
+        raise InvalidInput(f"Django is already set up with other settings than {settings}")
+    # Set first, since a project's package may read the settings as it is imported. Children inherit it.
+    os.environ["DJANGO_SETTINGS_MODULE"] = settings
+    if not apps.ready:
+        import_named(settings)
+        with reported(settings):
+            django.setup()
 
 
 def import_file(path: Path) -> ModuleType:
@@ -121,7 +140,7 @@ def _import_privately(top: Path) -> str:
 
 
 class _Ambiguous(InvalidInput):
-    """Already names its file and line."""
+    """An import that could mean two modules. It names its file and line, so `reported` lets it pass."""
 
 
 @contextmanager

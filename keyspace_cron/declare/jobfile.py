@@ -33,9 +33,9 @@ _BARE_KEY = re.compile(r"[A-Za-z0-9_-]{1,60}")
 def read_job_file(path: str | os.PathLike[str], *, may_be_foreign: bool = False) -> Definitions:
     """Read and check a whole file. Raises InvalidInput, with the file's name in each problem's place.
 
-    With `may_be_foreign`, TOML that has no trace of our sections is some other tool's, and gives nothing.
+    With `may_be_foreign`, TOML with nothing like our sections is taken for another tool's and ignored.
     """
-    # Every object made here is kept, so collections would find nothing, yet double a large file's time.
+    # Garbage collection would double the time for a large file, and free nothing, as every object is kept.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -137,7 +137,7 @@ def _add_table(models: dict[str, Any], section: str, key: str, table: object, ha
     try:
         parsed = model.parse(table)
     except InvalidInput as error:
-        # What is wrong with a value that could not be filled in is only an echo of that.
+        # A field with an unset variable has been reported already, so its other problems are left out.
         problems += [problem for problem in error.problems if problem.place.split(".")[0] not in unfilled]
     if problems:
         raise InvalidInput(problems)
@@ -152,7 +152,7 @@ def _filled(value: Any, place: str, depth: int, problems: list[Problem]) -> Any:
             _VARIABLE.sub(lambda match: _variable(match, place, problems), value) if "${" in value else value
         )
     if depth > MAX_DEPTH + 2:
-        return value  # the model refuses it
+        return value  # The model will refuse it as too deep.
     if isinstance(value, list):
         return [_filled(item, f"{place}[{index}]", depth + 1, problems) for index, item in enumerate(value)]
     if isinstance(value, dict):

@@ -27,18 +27,11 @@ from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.views import Definitions
+from keyspace_cron.targets.function.spec import Handler
 from keyspace_cron.text import safe_repr
 
 _DEFAULT_CONCURRENCY = {"async": 100, "thread": 10, "process": os.cpu_count() or 1}
 _TOOL_SCRIPTS = ("setup.py", "conftest.py", "noxfile.py")
-
-
-@dataclass(frozen=True)
-class Handler:
-    name: str
-    function: Callable[..., Any]
-    kind: Literal["async", "thread", "process"]
-    concurrency: int
 
 
 @dataclass
@@ -52,7 +45,7 @@ class Declarations:
 def load_sources(sources: Iterable[object]) -> Declarations:
     """Read functions, models, modules, module names, files and folders. Raises InvalidInput."""
     loader = _Loader()
-    # One path given bare would otherwise be read letter by letter, and "/" or "." is a folder.
+    # A single path must not be iterated: its characters "/" and "." would be loaded as folders.
     loader.add_each([sources] if isinstance(sources, str | os.PathLike) else sources, loader.add)
     if loader.problems:
         raise InvalidInput(loader.problems[:MAX_PROBLEMS])
@@ -148,7 +141,7 @@ class _Loader:
     def _add_function(self, function: Callable[..., Any]) -> None:
         mark = mark_of(function) or Mark("handler")
         place = _place_of(function)
-        # A bound method is a new object at each look-up.
+        # A bound method is a new object at each look-up, so it is identified by its instance and function.
         if not self._is_new(
             (id(getattr(function, "__self__", 0)), id(getattr(function, "__func__", function)))
         ):
@@ -206,7 +199,7 @@ def _handler(function: Callable[..., Any], mark: Mark, place: str) -> Handler:
 
 
 def _awaiting(wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    """A plain decorator around an `async def` may block on it or hand its coroutine back; allow for both."""
+    """Call an `async def` that has a sync decorator, which may either block or return the coroutine."""
 
     @wraps(wrapper)
     async def call(*args: Any, **kwargs: Any) -> Any:

@@ -7,12 +7,12 @@ from typing import Any
 
 import orjson
 
-from keyspace_cron.declare.sources import Handler
 from keyspace_cron.model.settings import Fields
 from keyspace_cron.node.attempt import Attempt
 from keyspace_cron.store.records import RUN_NOTICE, RUN_SAYS_FAILING
 from keyspace_cron.targets.base import CURRENT, Fail, RunContext
 from keyspace_cron.targets.function.processes import Processes
+from keyspace_cron.targets.function.spec import Handler
 from keyspace_cron.targets.function.threads import Threads
 from keyspace_cron.targets.webhook.addresses import AddressRules
 from keyspace_cron.timing.instants import from_ms

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
 from keyspace_cron.client.client import Client
-from keyspace_cron.declare.django import with_django
 from keyspace_cron.declare.sources import load_sources
 from keyspace_cron.errors import InvalidInput, StoreError, StoreUnavailable
 from keyspace_cron.node import options
@@ -20,6 +19,7 @@ from keyspace_cron.node.tally import Tally
 from keyspace_cron.node.term import Parts, Term
 from keyspace_cron.store.failures import LeaseGone
 from keyspace_cron.store.store import Store
+from keyspace_cron.targets.function.django import with_django
 from keyspace_cron.targets.webhook.addresses import AddressRules
 
 log = logging.getLogger("keyspace_cron")

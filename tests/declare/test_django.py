@@ -27,7 +27,8 @@ async def asynchronous():
 """
 MAIN = """
 import asyncio, sys
-from keyspace_cron.declare.django import setup_django, with_django
+from keyspace_cron.declare.importing import setup_django
+from keyspace_cron.targets.function.django import with_django
 from keyspace_cron.declare.sources import load_sources
 
 setup_django(sys.argv[1])

@@ -1,8 +1,35 @@
 # mypy: disable-error-code="import-untyped"
-"""Calls a function with Django's stale connections closed before and after, as around a request."""
+"""Calls handlers with Django's stale connections closed before and after, as around a request.
 
+Django is imported only when these functions are called.
+"""
+
+import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, wraps
+from importlib.util import find_spec
 from typing import Any
+
+from keyspace_cron.errors import InvalidInput
+from keyspace_cron.targets.function.spec import Handler
+
+
+def with_django(handler: Handler) -> Handler:
+    """The handler, with stale database connections closed around each attempt, as around a request."""
+    require_django()
+    function = handler.function
+    if handler.kind == "process":
+        if "DJANGO_SETTINGS_MODULE" not in os.environ:
+            raise InvalidInput(f"{handler.name} runs in a child process, so set DJANGO_SETTINGS_MODULE")
+        return handler  # The child process sets Django up and wraps the function itself.
+    wrapper = call_async if handler.kind == "async" else call
+    return replace(handler, function=wraps(function)(partial(wrapper, function)))
+
+
+def require_django() -> None:
+    if find_spec("django") is None:
+        raise InvalidInput("Django is not installed; install it with: pip install django")
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,18 @@
 """A handler as the models see it: the name of a function that some nodes have loaded."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Handler:
+    """A function that a node has loaded."""
+
+    name: str
+    function: Callable[..., Any]
+    kind: Literal["async", "thread", "process"]
+    concurrency: int
 
 
 class HandlerSpec:

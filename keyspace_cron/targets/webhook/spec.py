@@ -55,7 +55,7 @@ def _header_problem(name: str, value: object, seen: Set[str]) -> Problem | None:
         return Problem(name, "must be text; put it in quotes")
     if not value.strip().replace("\t", " ").isprintable():
         return Problem(name, "has a line break or another character that is not printable; remove it")
-    return Problem(name, _IS_MASK) if value.strip() == MASK else None
+    return Problem(name, _IS_MASK, "masked") if value.strip() == MASK else None
 
 
 def _read_headers(value: object) -> dict[str, str] | None:
@@ -78,7 +78,7 @@ def _read_headers(value: object) -> dict[str, str] | None:
 def _read_secret(value: object) -> str:
     secret = value.strip() if isinstance(value, str) else ""
     if secret == MASK:
-        raise ValueError(_IS_MASK)
+        raise InvalidInput.at("", _IS_MASK, "masked")
     key = secret.removeprefix("whsec_").rstrip("=")
     key += "=" * (-len(key) % 4)
     try:
@@ -268,7 +268,7 @@ class _Restorer:
         return str(url._replace(credentials=credentials, query=url.query and query))
 
     def _each(self, place: str, sent: list[Any], old: list[str]) -> list[Any]:
-        """Masks in a list look alike, so fill them by position, or else one for each stored value."""
+        """Fill a list's masks by position. If its length changed, there must be a mask for each old value."""
         masks = sum(map(_is_mask, sent))
         if len(sent) == len(old):
             return [self._real(place, was) if _is_mask(v) else v for v, was in zip(sent, old, strict=True)]
@@ -279,7 +279,7 @@ class _Restorer:
         if value is not None and not self.moved:
             return value
         cause = "the URL's origin has changed" if self.moved else "no one stored value matches it"
-        problem = Problem(place, f"holds the mask {MASK}, but {cause}; give the real value")
+        problem = Problem(place, f"holds the mask {MASK}, but {cause}; give the real value", "masked")
         if problem not in self.problems[-1:]:
             self.problems.append(problem)
         return MASK

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.host import is_address
 
 MASK = "***"
@@ -68,5 +69,6 @@ def checked_url(text: str) -> str:
     if not _CREDENTIALS.fullmatch(url.credentials or ""):
         raise ValueError("the user name or password has a character that must be percent-encoded")
     if url.is_masked:
-        raise ValueError(f"holds the mask {MASK} in place of a real value; give the real value")
+        message = f"holds the mask {MASK} in place of a real value; give the real value"
+        raise InvalidInput.at("", message, "masked")
     return text
