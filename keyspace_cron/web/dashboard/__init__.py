@@ -61,7 +61,7 @@ def endpoints(site: Site) -> dict[str, Endpoint]:
 
 
 async def _answer(site: Site, route: _Route | None, request: Request) -> Response:
-    visit = Visit(site, request, site.visitor(request))
+    visit = Visit(site, request)
     if route is None or request.method not in route.methods:
         return await _no_such_page(visit, route)
     try:

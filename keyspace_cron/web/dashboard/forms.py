@@ -20,7 +20,11 @@ from keyspace_cron.web.http import Response
 
 Texts = Mapping[str, str]
 
-_HOW_TO_TYPE = {"json": "Write it as JSON.", "list": "One a line.", "headers": "Name: value, one a line."}
+_HOW_TO_TYPE = {
+    "json": "Type JSON, with text in double quotes.",
+    "list": "One a line.",
+    "headers": "Name: value, one a line.",
+}
 _MASKED_PARTS = ("headers", "secret")
 _KIND_LABELS = {"at": "Once at", "delay": "Once after", "solar": "Sun"}
 _SCHEDULE_KINDS = [(kind, _KIND_LABELS.get(kind, kind.capitalize())) for kind in KINDS]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -44,14 +44,18 @@ HEADERS = {
 }
 
 
-@dataclass(slots=True)
+@dataclass
 class Visit:
     """One request for a page, and the two ways to answer it."""
 
     site: Site
     request: Request
-    visitor: Visitor | None  # None until they have signed in.
     form: MultiMapping[str] = field(default_factory=MultiDict)
+
+    @cached_property
+    def visitor(self) -> Visitor | None:
+        """None until they have signed in."""
+        return self.site.visitor(self.request)
 
     @property
     def client(self) -> Client:
