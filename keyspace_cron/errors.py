@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
+from keyspace_cron.text import safe_repr
+
 
 class KeyspaceCronError(Exception):
     """The base of all our errors. Its parts are kept apart, so that nobody has to parse the message."""
@@ -57,11 +59,20 @@ class NotFound(KeyspaceCronError, LookupError):
 
     code = "not_found"
 
+    @classmethod
+    def named(cls, kind: str, name: str) -> Self:
+        return cls(f"there is no {kind} {safe_repr(name)}")
+
 
 class Conflict(KeyspaceCronError):
     """The request is well formed, but what is stored forbids it."""
 
     code = "conflict"
+
+    @classmethod
+    def declared(cls, kind: str, name: str) -> Self:
+        fix = "change it in that node's job file or code, and deploy"
+        return cls(f"{kind} {safe_repr(name)} is declared by a node", fix)
 
 
 class Modified(Conflict):

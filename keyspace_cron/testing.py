@@ -12,7 +12,7 @@ from keyspace_cron.errors import Conflict
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.run import ACTIVE, Run
 from keyspace_cron.node.scheduler import Scheduler
-from keyspace_cron.store.private import PrivateRedis
+from keyspace_cron.store.redis.private import PrivateRedis
 from keyspace_cron.targets.base import CURRENT, RunContext
 from keyspace_cron.timing.instants import parse_instant, to_ms
 

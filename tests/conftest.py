@@ -44,8 +44,14 @@ async def start_node(redis_server, namespace):
 
 
 @pytest.fixture
-def clock(redis_server, namespace, monkeypatch):
-    return MovableClock(redis_server.admin, namespace, monkeypatch)
+def clock(redis_server, namespace):
+    return MovableClock(redis_server.admin, namespace)
+
+
+@pytest.fixture(autouse=True)
+def clock_comes_first(request, nothing_leaks):
+    if "clock" in request.fixturenames:
+        request.getfixturevalue("clock")
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from benchmarks.solo.load import Traffic
 from benchmarks.solo.tools import TOKEN, CommandNode, Http, connect, median_ms, timed
 from benchmarks.workloads import FIRES, spaced_fires
 from keyspace_cron import Host
-from keyspace_cron.client.queries import STATE_FILTERS
+from keyspace_cron.client.client import STATE_FILTERS
 
 HOSTS, FAILING, VIEWS = 200, 40, 5
 REFRESH_S, TABS = 3, 6

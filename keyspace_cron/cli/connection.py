@@ -15,7 +15,7 @@ from keyspace_cron.cli.parameters import AllowEviction, Namespace, Redis, keywor
 from keyspace_cron.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from keyspace_cron.store.private import PrivateRedis
+    from keyspace_cron.store.redis.private import PrivateRedis
 
 PRIVATE_NAMESPACE = "default"
 _OPTIONS = (
@@ -34,7 +34,7 @@ class Location(NamedTuple):
 @contextmanager
 def locate_redis(redis: str | None, namespace: str | None, *, create: bool = False) -> Iterator[Location]:
     """The server that was named, or else the folder's private one, which `create` allows to be new."""
-    from keyspace_cron.store.private import DEFAULT_FOLDER, PrivateRedis, find_private
+    from keyspace_cron.store.redis.private import DEFAULT_FOLDER, PrivateRedis, find_private
 
     # An empty --redis is a script's unset variable, and must not mean the private server.
     if redis is not None:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from keyspace_cron.cli import output
@@ -14,10 +15,10 @@ from keyspace_cron.cli.connection import connected
 from keyspace_cron.cli.parameters import Json, Yes, argument, flag, option
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.declare.sources import load_sources
-from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.settings import check_with_group
+from keyspace_cron.model.settings import check_references
 from keyspace_cron.model.targets import masked
 from keyspace_cron.model.views import Applied, Definitions, Edit
 from keyspace_cron.present.documents import document, preview_document, schedule_alone
@@ -175,22 +176,19 @@ def _first_fire(job: Job, now: datetime) -> str:
 def _check_references(definitions: Definitions) -> None:
     groups = {group.name: group.canonical for group in definitions.groups}
     hosts = {host.name for host in definitions.hosts}
-    problems: list[Problem] = []
-    for job in definitions.jobs:
-        try:
-            for kind, name, known in (("group", job.group, groups.keys()), ("host", job.host, hosts)):
-                if name and name not in known:
-                    guess = nearest(name, known)
-                    stored = "define it, or if it is stored in Redis, check with `apply --dry-run`"
-                    fix = f"did you mean {safe_repr(guess)}?" if guess else stored
-                    raise InvalidInput.at(kind, f"these files have no {kind} {safe_repr(name)}; {fix}")
-            if job.group:
-                check_with_group(job.canonical, groups[job.group])
-        except InvalidInput as error:
-            problems += error.within(f"jobs.{job.id}")
-            if len(problems) >= MAX_PROBLEMS:
-                break
-    if problems:
+
+    def absent(kind: str, name: str) -> str:
+        guess = nearest(name, groups if kind == "group" else hosts)
+        stored = "define it, or if it is stored in Redis, check with `apply --dry-run`"
+        return f"these files have no {kind} {safe_repr(name)}; " + (
+            f"did you mean {safe_repr(guess)}?" if guess else stored
+        )
+
+    jobs = definitions.jobs
+    mistakes = islice(
+        check_references(dict(enumerate(job.canonical for job in jobs)), groups, hosts, absent), MAX_PROBLEMS
+    )
+    if problems := [one for position, error in mistakes for one in error.within(f"jobs.{jobs[position].id}")]:
         raise InvalidInput(problems)
 
 

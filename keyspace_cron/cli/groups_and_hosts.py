@@ -19,9 +19,8 @@ from keyspace_cron.cli.parameters import (
     subcommands,
     with_fields,
 )
-from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
-from keyspace_cron.errors import StoreRefused
+from keyspace_cron.errors import NotFound, StoreRefused
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.views import StoredGroup, StoredHost
@@ -122,7 +121,7 @@ async def remove_group(
 async def _existing_group(client: Client, name: str) -> StoredGroup:
     if stored := await client.get_group(name):
         return stored
-    raise missing("group", name)
+    raise NotFound.named("group", name)
 
 
 @hosts.command("list")
@@ -185,7 +184,7 @@ async def remove_host(
 async def _report_host(client: Client, name: str, what: str, as_json: bool) -> None:
     stored = await client.get_host(name)
     if stored is None:
-        raise missing("host", name)
+        raise NotFound.named("host", name)
     output.answer(as_json, document(stored), f"host {name}: {what}")
 
 
@@ -200,5 +199,5 @@ def _confirm_removal(kind: str, name: str, jobs: int, yes: bool) -> None:
 
 def _report_removal(kind: str, name: str, existed: bool, as_json: bool) -> None:
     if not existed:
-        raise missing(kind, name)
+        raise NotFound.named(kind, name)
     output.answer(as_json, {"removed": [name]}, f"{kind} {name}: removed")

@@ -17,9 +17,9 @@ from keyspace_cron.cli.parameters import (
     split_commas,
     with_fields,
 )
-from keyspace_cron.client.base import missing, within
 from keyspace_cron.client.client import Client
-from keyspace_cron.errors import InvalidInput
+from keyspace_cron.client.validate import within
+from keyspace_cron.errors import InvalidInput, NotFound
 from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
@@ -329,7 +329,7 @@ async def remove(
 async def _existing(client: Client, id: str, history: int = 1) -> StoredJob:
     if stored := await client.get(id, history=history):
         return stored
-    raise missing("job", id)
+    raise NotFound.named("job", id)
 
 
 def _report(stored: StoredJob, as_json: bool, text: str) -> None:

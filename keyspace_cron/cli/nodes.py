@@ -5,8 +5,8 @@ from datetime import datetime
 from keyspace_cron.cli.connection import connected
 from keyspace_cron.cli.output import Row, answer, print_listing
 from keyspace_cron.cli.parameters import Json, Name, subcommands
-from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
+from keyspace_cron.errors import NotFound
 from keyspace_cron.model.views import Node
 from keyspace_cron.present.documents import document
 from keyspace_cron.present.words import length, some
@@ -56,5 +56,5 @@ async def resume_node(client: Client, name: Name, as_json: Json = False) -> None
 async def _report_node(client: Client, name: str, what: str, as_json: bool) -> None:
     node = next((node for node in await client.nodes() if node.name == name.strip()), None)
     if node is None:
-        raise missing("node", name)
+        raise NotFound.named("node", name)
     answer(as_json, document(node), f"node {name}: {what}")

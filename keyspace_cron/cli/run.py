@@ -140,24 +140,18 @@ async def _start_node(
     stack.push_async_callback(node.client.close)
     try:
         await node.client.ping()
-        is_refused = False
-    except StoreRefused:
-        is_refused = True
+        must_wait = False
+    except StoreRefused as error:
+        if not (must_wait := error.code == "old_nodes_live"):
+            raise
     # The port is opened before the node starts, so that no run has begun if the port is taken.
     link = await site.open(stack, node.client, node) if site else None
-
-    def welcome() -> None:
-        _tell_connection(log, node.client, location, link)
-        _tell_handlers(log, node)
-
-    if is_refused:
-        # The node's start fails too, unless it only has to wait for nodes of an earlier release to leave.
-        await stack.enter_async_context(node)
-        welcome()
+    _tell_connection(log, node.client, location, link)
+    _tell_handlers(log, node)
+    await stack.enter_async_context(node)
+    if must_wait:
         stack.callback(asyncio.create_task(_tell_jobs_once_ready(log, node)).cancel)
     else:
-        welcome()
-        await stack.enter_async_context(node)
         await _tell_jobs(log, node)
 
 

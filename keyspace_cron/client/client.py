@@ -1,30 +1,151 @@
-"""The client, and its operations on a whole namespace: apply, declare and export."""
+"""The client: every management operation, for Python code, the command line, the API and the dashboard."""
 
-import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Mapping
+from datetime import datetime
+from typing import Any, Self, get_args
 
-from keyspace_cron.client.checking import raise_all
-from keyspace_cron.client.storing import Advance, Storing
-from keyspace_cron.declare import export
+from keyspace_cron.client import apply, validate
+from keyspace_cron.client.validate import JobLike, Until, clean, clean_all, read_pause, within
+from keyspace_cron.errors import InvalidInput, Modified, NotFound
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
-from keyspace_cron.model.settings import Fields
-from keyspace_cron.model.views import Applied, Definitions, Edit, Progress, StoredJob, WriteResult
-from keyspace_cron.store import reading, writing
+from keyspace_cron.model.job import Job
+from keyspace_cron.model.run import Run
+from keyspace_cron.model.views import (
+    Applied,
+    Changes,
+    Definitions,
+    JobState,
+    Minute,
+    Node,
+    Page,
+    Pause,
+    Stats,
+    StoredGroup,
+    StoredHost,
+    StoredJob,
+    WriteResult,
+)
+from keyspace_cron.store import Store, UnknownFeature, groups, jobs, nodes, runs, stats
+from keyspace_cron.store.groups import Kind, Mode
+from keyspace_cron.store.jobs import Advance
+from keyspace_cron.store.jobs import put as put_jobs
+from keyspace_cron.store.redis.url import parse_redis_url
+from keyspace_cron.text import safe_repr
+from keyspace_cron.timing.instants import from_ms
 
-log = logging.getLogger("keyspace_cron")
+STATE_FILTERS = (*get_args(JobState), "failing")
+MAX_PAGE = 1000
 
 
-class Client(Storing):
+class Client:
     """Manages the jobs of one namespace, without running any.
 
     async with Client("redis://localhost:6379/0", namespace="shop") as cron:
         await cron.put(Job(id="digest", cron="0 9 * * MON", handler="send_digest"))
     """
 
+    def __init__(self, url: str, *, namespace: str, allow_eviction: bool = False) -> None:
+        """Connects on first use. `allow_eviction` accepts a Redis that may throw jobs away when full."""
+        self.store = Store(parse_redis_url(url), namespace, allow_eviction=allow_eviction)
+        self.namespace = self.store.namespace
+        self.url = str(self.store.url)  # It does not show the password.
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.ping()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def ping(self) -> None:
+        """Raise a StoreError unless Redis answers, and holds data that this release can read."""
+        await self.store.ping()
+
+    async def close(self) -> None:
+        await self.store.close()
+
+    async def now(self) -> datetime:
+        """The time by Redis's clock, which is the one that jobs fire by."""
+        return from_ms(await self.store.now_ms())
+
+    # Storing and deleting jobs
+
+    async def put(
+        self, job: JobLike, *, if_version: str | None = None, only_new: bool = False
+    ) -> WriteResult:
+        """Store a job, and say whether that created it, changed it or left it as it was."""
+        fields = validate.as_stored(Job.parse(job).canonical, await self.store.now_ms())
+        if rejected := await validate.check_references(self.store, {0: fields}):
+            raise rejected[0]
+        return (await put_jobs(self.store, [fields], "client", _mode(only_new), version=if_version or ""))[0]
+
+    async def put_many(self, jobs: Iterable[JobLike]) -> list[WriteResult]:
+        """Store jobs, after checking them all. Up to 500 jobs and 1 MiB are stored atomically."""
+        checked, rejected = await validate.check_jobs(self.store, jobs, lambda job: Job.parse(job).canonical)
+        validate.raise_all(rejected)
+        return await put_jobs(self.store, checked.values(), "client")
+
+    async def put_for_hosts(self, job: JobLike, hosts: Iterable[str]) -> dict[str, WriteResult]:
+        """Store a copy of a job for each host, as one `put_many`, and return the results by id.
+
+        `{host}` in the id becomes the host's name; without it, `-<name>` is added.
+        """
+        fields = job.to_dict() if isinstance(job, Job) else dict(job)
+        stem = clean(fields.get("id") or fields.get("group") or fields.get("handler") or "job")
+        stem = stem if "{host}" in stem else stem + "-{host}"
+        names = dict.fromkeys(clean_all(hosts, "hosts", "hosts"))
+        if not names:
+            raise InvalidInput.at("hosts", "name at least one host")
+        copies = [Job.parse(fields | {"id": stem.replace("{host}", name), "host": name}) for name in names]
+        return dict(zip((copy.id for copy in copies), await self.put_many(copies), strict=True))
+
+    async def edit(
+        self, id: str, changes: Mapping[str, Any], *, if_version: str | None = None
+    ) -> WriteResult:
+        """Change some fields of a stored job. None unsets a field."""
+        while True:
+            stored = await self.get(id, history=0)
+            if stored is None:
+                raise NotFound.named("job", id)
+            if stored.needs:
+                raise UnknownFeature(stored.needs, f"job {safe_repr(id)}")
+            job = stored.job.replace(**changes)
+            if job.id != stored.id:
+                raise InvalidInput.at("id", "cannot be changed; store a new job and delete this one")
+            try:
+                return await self.put(job, if_version=if_version or stored.version)
+            except Modified:
+                if if_version:
+                    raise
+
+    async def delete(self, id: str, *, if_version: str | None = None) -> bool:
+        """Remove a job with its waiting runs and history, and say whether it existed."""
+        return await jobs.delete(self.store, clean(id), if_version or "")
+
+    async def delete_many(self, ids: Iterable[str]) -> list[str]:
+        """Remove jobs, and return the ids of those removed. Absent and declared ones are passed over."""
+        return await jobs.delete_many(self.store, clean_all(ids, "ids", "id"))
+
+    async def sync(
+        self, jobs: Iterable[JobLike], *, group: str, allow_empty: bool = False, skip_invalid: bool = False
+    ) -> Changes:
+        """Make a group's jobs equal to a list, removing last, and return the difference.
+
+        With `skip_invalid`, a bad item is reported in `rejected`, and a stored job of its id is kept.
+        """
+        name = clean(group, "group")
+        return await apply.sync(
+            self.store, list(jobs), name, allow_empty=allow_empty, skip_invalid=skip_invalid
+        )
+
     async def apply(
         self,
-        bundle: Definitions,
+        definitions: Definitions,
         *,
         dry_run: bool = False,
         prune: bool = False,
@@ -34,117 +155,212 @@ class Client(Storing):
 
         `prune` removes the other jobs of the groups that it defines. A dry run only reports.
         """
-        jobs = await self.check(bundle)
-        ids = {fields["id"] for fields in jobs}
-        for group in bundle.groups:
-            await self._check_members(group, ids)
-        # What nodes declare now is newer than any export, and must not stand in the way of the rest.
-        mode: writing.Mode = "restore" if bundle.is_export else "write"
-        if mode == "write":
-            await self._refuse_declared(jobs)
+        return await apply.apply(self.store, definitions, dry_run=dry_run, prune=prune, advance=advance)
 
-        applied = Applied()
-        models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
-        for model in models:
-            outcome = (
-                await self._compare(model, applied) if dry_run else await self._configure(model, mode=mode)
-            )
-            (applied.groups if isinstance(model, Group) else applied.hosts).add(model.name, outcome)
-        if dry_run:
-            await self._compare_jobs(jobs, applied, advance)
-        else:
-            for name, pause in bundle.group_pauses.items():
-                await writing.set_pause(self.store, "group", name, pause)
-            outcomes = await self._write(jobs, "file", mode, progress=bundle.progress, advance=advance)
-            for fields, outcome in zip(jobs, outcomes, strict=True):
-                applied.jobs.add(fields["id"], outcome)
-                if (
-                    outcome != "created"
-                    and (progress := bundle.progress.get(fields["id"]))
-                    and progress.pause
-                ):
-                    await writing.set_pause(self.store, "job", fields["id"], progress.pause)
-        for group in bundle.groups if prune else ():
-            surplus = sorted(await self._members(group.name) - ids)
-            applied.jobs.removed += surplus if dry_run else await self._delete(surplus, f"group:{group.name}")
-        return applied
-
-    async def check(self, bundle: Definitions) -> list[Fields]:
-        """Check a bundle's jobs against its groups and hosts and the stored ones. Writes nothing."""
-        now_ms = await self.store.now_ms()
-        jobs = {position: self._stamped(job.canonical, now_ms) for position, job in enumerate(bundle.jobs)}
-        groups = {group.name: group.canonical for group in bundle.groups}
-        rejected = await self._check_references(jobs, groups, {host.name for host in bundle.hosts})
-        raise_all(rejected, lambda position: f"jobs.{bundle.jobs[position].id}")
-        return list(jobs.values())
-
-    async def declare(self, bundle: Definitions, manifest: str) -> None:
-        """Store what a node was started with, except what a newer node declares too. For nodes only."""
-        models: list[Group | Host] = [*bundle.groups, *bundle.hosts]
-        for model in models:
-            await self._configure(model, manifest=manifest)
-        # Redis may have lost a group that an operator made. That must not keep the other jobs out.
-        jobs = dict(enumerate(job.canonical for job in bundle.jobs))
-        rejected = await self._check_references(jobs)
-        await self._write([jobs[at] for at in jobs if at not in rejected], "declared", manifest=manifest)
-        raise_all(rejected, lambda position: f"jobs.{bundle.jobs[position].id}")
-
-    async def export(self, *, redact: bool) -> AsyncIterator[bytes]:
+    def export(self, *, redact: bool) -> AsyncIterator[bytes]:
         """The lines of an export: groups, hosts and jobs, with pauses and next fires but no history."""
-        yield export.header_line(redact)
-        groups, hosts, jobs = set[str | None](), set[str | None](), 0
-        async for group in self.groups():
-            groups.add(group.group.name)
-            yield export.group_line(group.group, group.pause, redact)
-        async for host in self.hosts():
-            hosts.add(host.host.name)
-            yield export.host_line(host.host)
-        async for stored in self.jobs(history=0):
-            job = stored.definition
-            if job and (not job.group or job.group in groups) and (not job.host or job.host in hosts):
-                jobs += 1
-                yield export.job_line(job, _progress(stored), redact)
-            else:
-                cause = stored.problem or "its group or host is not in it"
-                log.warning("job %r is left out of the export: %s", stored.id, cause)
-        yield export.end_line(len(groups) + len(hosts) + jobs)
+        return apply.export_lines(self.store, redact)
 
-    async def _compare(self, model: Group | Host, applied: Applied) -> WriteResult:
-        after = model.to_dict()
-        if isinstance(model, Group):
-            group = await self.get_group(model.name)
-            before = group.group.to_dict() if group else None
-        else:
-            host = await self.get_host(model.name)
-            before = host.host.to_dict() if host else None
-            if host and not host.host.enabled and "enabled" not in model.model_fields_set:
-                after["enabled"] = False
-        if before is None or before == after:
-            return "created" if before is None else "unchanged"
-        applied.edits.append(Edit("group" if isinstance(model, Group) else "host", model.name, before, after))
-        return "changed"
+    # Reading jobs and runs
 
-    async def _compare_jobs(self, jobs: list[Fields], applied: Applied, advance: Advance | None) -> None:
-        remaining = iter(jobs)
-        for batch in writing.batches(self.store, jobs, "file"):
-            found = {one.stored.id: one for one in await reading.jobs_named(self.store, batch.ids, 0)}
-            for id, spec, fields in zip(batch.ids, batch.specs, remaining, strict=False):
-                old = found.get(id)
-                applied.jobs.add(id, "created" if not old else "unchanged" if old.spec == spec else "changed")
-                if old and old.spec != spec:
-                    before = old.stored.job.to_dict() if old.stored.definition else {}
-                    applied.edits.append(Edit("job", id, before, dict(fields)))
-            if advance:
-                advance(len(batch.ids))
+    async def get(self, id: str, *, history: int = 1) -> StoredJob | None:
+        """The job and its state, with its latest `history` rows; None if there is no such job."""
+        return next(iter(await jobs.get(self.store, [clean(id)], within("history", history, 0, 1000))), None)
+
+    async def jobs_page(
+        self,
+        *,
+        group: str | None = None,
+        host: str | None = None,
+        state: str | None = None,
+        q: str | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
+        history: int = 1,
+    ) -> Page[StoredJob]:
+        """Jobs in order of id. `q` is text in the id; `state` is a job's state, or "failing"."""
+        limit, history = within("limit", limit, 1, MAX_PAGE), within("history", history, 0, 100)
+        return await jobs.page(
+            self.store, _filter(group, host, state, q), clean(cursor or "", "cursor"), limit, history
+        )
+
+    async def jobs(
+        self,
+        *,
+        group: str | None = None,
+        host: str | None = None,
+        state: str | None = None,
+        q: str | None = None,
+        history: int = 1,
+    ) -> AsyncIterator[StoredJob]:
+        """Every matching job, a page at a time, in order of id."""
+        async for stored in jobs.each(
+            self.store, _filter(group, host, state, q), within("history", history, 0, 100)
+        ):
+            yield stored
+
+    async def upcoming(self, limit: int = 10) -> list[StoredJob]:
+        """The jobs that fire next, paused ones left out, from among the first 50 that are armed."""
+        found = await jobs.get(self.store, await jobs.next_to_fire(self.store, 50), 1)
+        return [stored for stored in found if stored.next_fire and not stored.pause][:limit]
+
+    async def runs(self, id: str) -> list[Run]:
+        """A job's active runs, its history and its last failure, newest first. Empty if it is absent."""
+        found = await jobs.get(self.store, [clean(id)], jobs.ALL_ROWS)
+        if not found:
+            return []
+        history = found[0].history
+        if history and history[-1] in history[:-1]:
+            history.pop()  # The last failure is still among the rows.
+        return sorted(found[0].active[::-1] + history, key=lambda run: run.scheduled_at, reverse=True)
+
+    async def active_runs(self, *, node: str | None = None, limit: int = 100) -> list[Run]:
+        """Runs under way, then a sample of those waiting; or only those on one node."""
+        active = await runs.active(self.store, within("limit", limit, 1, MAX_PAGE), clean(node or "", "node"))
+        return sorted(active, key=lambda run: (run.status == "waiting", run.scheduled_at))
+
+    async def recent_failures(self, *, limit: int = 100) -> list[Run]:
+        """The last failure of each job that failed lately, newest first."""
+        return await runs.recent_failures(self.store, within("limit", limit, 1, MAX_PAGE))
+
+    # Controlling a job
+
+    async def pause(self, id: str, *, until: Until = None, hold: bool = False) -> None:
+        """Skip the job's fires until it is resumed, or until a time or for a duration.
+
+        With `hold`, it runs once on resume if it was due meanwhile. A one-off is always held.
+        """
+        await jobs.set_pause(self.store, "job", clean(id), await read_pause(self.store, until, hold))
+
+    async def resume(self, id: str) -> None:
+        """End the job's own pause. That of its group or host stays."""
+        await jobs.set_pause(self.store, "job", clean(id), None)
+
+    async def trigger(self, id: str) -> Run:
+        """Run the job now, even if paused. The run is `waiting`, or `skipped` if `overlap` forbids it."""
+        return await jobs.trigger(self.store, clean(id))
+
+    async def skip_next(self, id: str) -> datetime:
+        """Leave out the job's next fire, and return its time."""
+        return await jobs.skip_next(self.store, clean(id))
+
+    async def cancel_run(self, id: str, *, run_id: str | None = None) -> int:
+        """Cancel a job's active runs on whatever node, or just one of them. Returns how many there were."""
+        return await runs.cancel(self.store, clean(id), clean(run_id or "", "run_id"))
+
+    # Groups
+
+    async def put_group(
+        self, group: Group | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
+    ) -> WriteResult:
+        """Store a group. The edit reaches all its jobs at their next fire, and keeps its pause."""
+        group = Group.parse(group)
+        await validate.check_group_edit(self.store, group)
+        return await groups.put(self.store, group, _mode(only_new), version=if_version or "")
+
+    async def get_group(self, name: str) -> StoredGroup | None:
+        return next(iter(await groups.get_groups(self.store, [clean(name, "name")], strict=True)), None)
+
+    async def groups_page(self, *, cursor: str | None = None, limit: int = 100) -> Page[StoredGroup]:
+        names = await self._names_page("group", cursor, limit)
+        return Page(await groups.get_groups(self.store, names.items), names.next)
+
+    async def groups(self) -> AsyncIterator[StoredGroup]:
+        """Every group with its counts, in order of name."""
+        async for names in groups.names(self.store, "group"):
+            for stored in await groups.get_groups(self.store, names):
+                yield stored
+
+    async def pause_group(self, name: str, *, until: Until = None, hold: bool = False) -> None:
+        """As `pause`, for all the group's jobs, in one write."""
+        await jobs.set_pause(
+            self.store, "group", clean(name, "name"), await read_pause(self.store, until, hold)
+        )
+
+    async def resume_group(self, name: str) -> None:
+        await jobs.set_pause(self.store, "group", clean(name, "name"), None)
+
+    async def delete_group(
+        self, name: str, *, with_jobs: bool = False, if_version: str | None = None
+    ) -> bool:
+        """Remove a group, and say whether it existed. One in use is refused unless its jobs go with it."""
+        return await self._delete_owner("group", clean(name, "name"), with_jobs, if_version or "")
+
+    # Hosts
+
+    async def put_host(
+        self, host: Host | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
+    ) -> WriteResult:
+        """Store a host. A disabled one stays so unless `enabled` is given."""
+        return await groups.put(self.store, Host.parse(host), _mode(only_new), version=if_version or "")
+
+    async def get_host(self, name: str) -> StoredHost | None:
+        return next(iter(await groups.get_hosts(self.store, [clean(name, "name")], strict=True)), None)
+
+    async def hosts_page(self, *, cursor: str | None = None, limit: int = 100) -> Page[StoredHost]:
+        names = await self._names_page("host", cursor, limit)
+        return Page(await groups.get_hosts(self.store, names.items), names.next)
+
+    async def hosts(self) -> AsyncIterator[StoredHost]:
+        """Every host with its counts, in order of name."""
+        async for names in groups.names(self.store, "host"):
+            for stored in await groups.get_hosts(self.store, names):
+                yield stored
+
+    async def disable_host(self, name: str) -> None:
+        """Pause every job that is aimed at the host."""
+        await jobs.set_pause(self.store, "host", clean(name, "name"), Pause())
+
+    async def enable_host(self, name: str) -> None:
+        await jobs.set_pause(self.store, "host", clean(name, "name"), None)
+
+    async def delete_host(self, name: str, *, with_jobs: bool = False, if_version: str | None = None) -> bool:
+        """Remove a host, and say whether it existed. One in use is refused unless its jobs go with it."""
+        return await self._delete_owner("host", clean(name, "name"), with_jobs, if_version or "")
+
+    # Nodes and totals
+
+    async def nodes(self) -> list[Node]:
+        """The nodes, newest first."""
+        return await nodes.read(self.store)
+
+    async def pause_node(self, name: str) -> None:
+        """Stop a node from starting runs. Those under way go on."""
+        await nodes.set_paused(self.store, clean(name, "name"), True)
+
+    async def resume_node(self, name: str) -> None:
+        await nodes.set_paused(self.store, clean(name, "name"), False)
+
+    async def stats(self) -> Stats:
+        return await stats.read(self.store)
+
+    async def activity(self) -> list[Minute]:
+        """The minutes of the last day in which a run ended, oldest first."""
+        return await stats.minutes(self.store)
+
+    async def _names_page(self, kind: Kind, cursor: str | None, limit: int) -> Page[str]:
+        after, limit = clean(cursor or "", "cursor"), within("limit", limit, 1, MAX_PAGE)
+        names = await groups.names_page(self.store, kind, after, limit + 1)
+        return Page(names[:limit], names[limit - 1] if len(names) > limit else None)
+
+    async def _delete_owner(self, kind: Kind, name: str, with_jobs: bool, version: str) -> bool:
+        try:
+            return await groups.delete(self.store, kind, name, version)
+        except groups.InUse:
+            if not with_jobs:
+                raise
+        await jobs.delete_many(self.store, await jobs.ids_of(self.store, kind, name), (kind, name))
+        return await groups.delete(self.store, kind, name, version)
 
 
-def _progress(stored: StoredJob) -> Progress:
-    unfinished = stored.next_fire is None and any(not run.triggered for run in stored.active)
-    return Progress(
-        next_fire=stored.next_fire or stored.dormant_fire,
-        last_fire=stored.last_fire,
-        runs=stored.run_count,
-        pause=stored.pause if stored.paused_by == "job" else None,
-        source=stored.source,
-        unfinished=stored.last_fire if unfinished else None,
+def _mode(only_new: bool) -> Mode:
+    return "create" if only_new else "write"
+
+
+def _filter(group: str | None, host: str | None, state: str | None, search: str | None) -> jobs.Filter:
+    state = clean(state or "", "state").lower()
+    if state and state not in STATE_FILTERS:
+        raise InvalidInput.at("state", f"{safe_repr(state)} is not one of {', '.join(STATE_FILTERS)}")
+    return jobs.Filter(
+        clean(group or "", "group"), clean(host or "", "host"), state, clean(search or "", "q")
     )

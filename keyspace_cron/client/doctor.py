@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from keyspace_cron.client.client import Client
-from keyspace_cron.errors import StoreError, StoreRefused
-from keyspace_cron.model.definition import HANDLER_TARGET
+from keyspace_cron.errors import StoreError
 from keyspace_cron.model.settings import effective
+from keyspace_cron.model.targets import TARGETS
 from keyspace_cron.model.views import Stats, StoredJob
-from keyspace_cron.store import channels, checks, server, totals
+from keyspace_cron.store import channels, nodes
+from keyspace_cron.store.redis import server
 
 HISTORY_ROW_BYTES = 60
 MAX_CLOCK_OFFSET_MS = 1000
@@ -50,7 +51,7 @@ async def diagnose(client: Client) -> list[Finding]:
 
 def work_findings(stats: Stats) -> Iterator[Finding]:
     """What the totals alone say about whether work gets done."""
-    working = [node for node in stats.nodes if node.live and not node.paused and not node.draining]
+    working = [node for node in stats.nodes if node.working]
     if working:
         yield Finding("ok", "nodes", f"{len(working)} taking runs")
     else:
@@ -75,8 +76,7 @@ def work_findings(stats: Stats) -> Iterator[Finding]:
 
 
 def _failure(check: str, error: StoreError) -> Finding:
-    what, _, fix = str(error).rpartition("; ")
-    return Finding("error", check, what, fix) if what else Finding("error", check, fix, "see Redis's log")
+    return Finding("error", check, error.what, error.fix or "see Redis's log")
 
 
 def _some(names: list[str]) -> str:
@@ -88,7 +88,7 @@ def _megabytes(size_bytes: int) -> str:
 
 
 async def _connection(client: Client) -> list[Finding]:
-    about = await server.info(client.store, "server")
+    about = await server.info(client.store.pool, "server")
     name, version = (
         ("Valkey", about["valkey_version"])
         if "valkey_version" in about
@@ -102,11 +102,11 @@ async def _connection(client: Client) -> list[Finding]:
 
 async def _permissions(client: Client) -> list[Finding]:
     findings = []
-    if denied := await checks.denied_commands(client.store):
+    if denied := await server.denied_commands(client.store.pool, client.store.prefix):
         findings.append(
             Finding("error", "permissions", f"this user may not send {', '.join(denied)}", _ACL_FIX)
         )
-    if not await checks.may_share_news(client.store):
+    if not await channels.may_wake_nodes(client.store):
         what = "this user may not use the namespace's channel, so nodes have to poll for new work"
         findings.append(Finding("warning", "permissions", what, _ACL_FIX))
     return findings or [
@@ -117,7 +117,7 @@ async def _permissions(client: Client) -> list[Finding]:
 async def _notifications(client: Client) -> list[Finding]:
     if await channels.events_arrive(client.store):
         return [Finding("ok", "notifications", "a probe key expired, and its event arrived")]
-    flags = await server.setting(client.store, "notify-keyspace-events")
+    flags = await server.setting(client.store.pool, "notify-keyspace-events")
     if flags is not None and "E" in flags and ("x" in flags or "A" in flags):
         fix = f"let this user subscribe to {channels.expiry_channel(client.store).decode()}"
     elif flags == "":
@@ -132,28 +132,25 @@ async def _notifications(client: Client) -> list[Finding]:
 
 
 async def _eviction(client: Client) -> list[Finding]:
-    if what := await server.eviction_risk(client.store):
-        try:
-            await client.check_eviction()
-        except StoreRefused:
+    if what := await server.eviction_risk(client.store.pool):
+        if not client.store.allow_eviction:
             return [Finding("error", "eviction", what, server.EVICTION_FIX)]
         return [Finding("warning", "eviction", what, "set it to noeviction or a volatile-* policy")]
-    memory = await server.info(client.store, "memory")
-    if policy := memory.get("maxmemory_policy") or await server.setting(client.store, "maxmemory-policy"):
+    if policy := await server.eviction_policy(client.store.pool):
         return [Finding("ok", "eviction", f"jobs cannot be evicted (maxmemory-policy {policy})")]
     fix = "make sure that maxmemory-policy is noeviction or volatile-*"
     return [Finding("warning", "eviction", "the server does not tell its policy", fix)]
 
 
 async def _persistence(client: Client) -> list[Finding]:
-    disk = await server.info(client.store, "persistence")
+    disk = await server.info(client.store.pool, "persistence")
     if "err" in (disk.get("aof_last_write_status"), disk.get("rdb_last_bgsave_status")):
         return [Finding("error", "persistence", "Redis cannot write to its disk", "free space; see its log")]
     if disk.get("aof_enabled") == "1":
         return [Finding("ok", "persistence", "the append-only file is on")]
     if not disk:
         what = "the server does not tell whether it keeps data on disk"
-    elif await server.setting(client.store, "save") == "":
+    elif await server.setting(client.store.pool, "save") == "":
         what = "nothing is kept on disk: a restart of Redis loses every job that is not declared"
     else:
         what = "the append-only file is off: a crash of Redis loses all changes since its last snapshot"
@@ -181,17 +178,21 @@ async def _jobs(client: Client) -> list[Finding]:
     stats = await client.stats()
     live = [node for node in stats.nodes if node.live]
     # Handlers with waiting runs are reported with those.
-    covered = {name for node in live for name in node.handlers}
-    covered |= {queue.target.removeprefix(HANDLER_TARGET) for queue in stats.queues}
+    handler_queue = TARGETS["handler"].queue
+    covered = {handler_queue(name, None) for node in live for name in node.handlers}
+    covered |= {queue.target for queue in stats.queues}
     groups = {stored.group.name: stored.group.canonical async for stored in client.groups()}
     orphans: dict[str, list[str]] = {}
+    later: list[str] = []
     rows_to_come = 0
     async for stored in client.jobs(history=0):
+        if stored.needs and len(later) < 6:
+            later.append(f"{stored.id} ({stored.needs})")
         if stored.definition is None or stored.state in ("finished", "retired"):
             continue
         settings = effective(stored.job.canonical, groups.get(stored.job.group or "", {}))
         rows_to_come += _rows_to_come(stored, settings["history"][0])
-        if live and "handler" in settings and settings["handler"][0] not in covered:
+        if live and "handler" in settings and handler_queue(settings["handler"][0], None) not in covered:
             ids = orphans.setdefault(settings["handler"][0], [])
             ids += [stored.id][: 6 - len(ids)]
     fix = "start a node that has it, or correct the handler's name"
@@ -202,6 +203,9 @@ async def _jobs(client: Client) -> list[Finding]:
     findings = [await _memory(client, rows_to_come * HISTORY_ROW_BYTES), *work_findings(stats), *unrunnable]
     if live and not any(finding.check == "handlers" for finding in findings):
         findings.append(Finding("ok", "handlers", "every job has a live node that can run it"))
+    if later:
+        what = f"stored by a later release, and left to its nodes: {_some(later)}"
+        findings.append(Finding("warning", "jobs", what, "upgrade keyspace-cron here and on every node"))
     return findings
 
 
@@ -210,7 +214,7 @@ def _rows_to_come(stored: StoredJob, history: int) -> int:
 
 
 async def _memory(client: Client, growth_bytes: int) -> Finding:
-    memory = await server.info(client.store, "memory")
+    memory = await server.info(client.store.pool, "memory")
     growth = f"history will add about {_megabytes(growth_bytes)}"
     if "used_memory" not in memory:
         return Finding("warning", "memory", f"the server does not tell; {growth}", "check that it has room")
@@ -229,7 +233,7 @@ async def _declarations(client: Client) -> list[Finding]:
         return []
     newest, findings = declaring[0], []
     for node in {node.manifest: node for node in declaring if node.manifest != newest.manifest}.values():
-        if names := await totals.disagreements(client.store, newest.manifest, node.manifest):
+        if names := await nodes.disagreements(client.store, newest.manifest, node.manifest):
             what = f"nodes {newest.name} and {node.name} disagree on {_some(sorted(names))}; the first wins"
             findings.append(
                 Finding("warning", "declarations", what, "finish the deploy, or stop the older node")

@@ -29,6 +29,7 @@ from keyspace_cron.model.fields import (
     write_instant,
 )
 from keyspace_cron.model.group import Group
+from keyspace_cron.model.host import Host
 from keyspace_cron.model.settings import Fields, Inheritable
 from keyspace_cron.model.targets import TARGETS, missing_host, target_conflicts, target_of
 from keyspace_cron.text import safe_repr
@@ -208,11 +209,11 @@ def _features(model: type[Model]) -> dict[str, Any]:
     }
 
 
-_FEATURES = _features(Job) | _features(Group)
+_FEATURES = _features(Job) | _features(Group) | _features(Host)
 
 
 def known_features() -> frozenset[str]:
-    """Every field, nested field and choice of jobs and groups, named as `unknown_feature` would name it."""
+    """Every field, nested field and choice of jobs, groups and hosts, as `unknown_feature` names it."""
 
     def names(features: dict[str, Any]) -> Iterator[str]:
         for name, inner in features.items():
@@ -226,7 +227,7 @@ def known_features() -> frozenset[str]:
 
 
 def unknown_feature(fields: Fields, features: dict[str, Any] = _FEATURES) -> str | None:
-    """The first thing in a stored job or group that only a later release knows, if there is one.
+    """The first thing in a stored job, group or host that only a later release knows, if there is one.
 
     That is a field ("rrule"), a nested field ("webhook.tls") or a choice ("overlap=replace").
     A value of the wrong shape is damage, which is reported where the value is used.

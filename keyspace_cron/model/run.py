@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 Status = Literal[
     "waiting",
@@ -102,3 +102,18 @@ class Run:
         if self.cancelling:
             return "being cancelled"
         return str(self.waiting_for) if self.waiting_for else None
+
+
+def notice_body(change: str, changed_at: datetime, namespace: str, run: Run) -> dict[str, Any]:
+    """What `notify` is sent when a run makes its job "failing" or "recovered". Every retry sends the same."""
+    return {
+        "type": f"job.{change}",
+        "timestamp": changed_at.isoformat(),
+        "data": {
+            "namespace": namespace,
+            "job_id": run.job_id,
+            "run_id": run.id,
+            "scheduled_at": run.scheduled_at.isoformat(),
+            "error": run.error or None,
+        },
+    }

@@ -1,12 +1,17 @@
 """The settings that a job can take from its group, and what applies when neither sets them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Literal, get_args
+
+import orjson
 
 from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.base import option
 from keyspace_cron.model.fields import FLAG, Duration, Loose, choice, duration, whole_number
+from keyspace_cron.model.host import Host
 from keyspace_cron.model.targets import (
+    CALLED,
     DEFAULT_TARGET,
     TARGETS,
     TargetFields,
@@ -15,6 +20,7 @@ from keyspace_cron.model.targets import (
     target_of,
 )
 from keyspace_cron.targets.webhook.spec import WEBHOOK, WebhookField
+from keyspace_cron.timing.durations import duration_ms
 from keyspace_cron.timing.kinds import KINDS
 
 Fields = Mapping[str, Any]  # a job or a group as canonical JSON
@@ -106,3 +112,80 @@ def check_with_group(job: Fields, group: Fields) -> None:
         raise InvalidInput.at("args", f"the group's {target.name} would never send them; use kwargs")
     if "host" not in job and (problems := missing_host(given, "the group's")):
         raise InvalidInput(problems[:1])
+
+
+def check_references(
+    jobs: Mapping[int, Fields],
+    groups: Mapping[str, Fields],
+    hosts: Container[str],
+    absent: Callable[[str, str], str],
+) -> Iterator[tuple[int, InvalidInput]]:
+    """The position of each job that does not fit these groups and hosts, and why.
+
+    `absent` is given "group" or "host" and a name, and words the mistake of naming one that does not exist.
+    """
+    known: dict[str, Container[str]] = {"group": groups, "host": hosts}
+    accepted = set()  # Jobs that set the same fields fare alike in a group, so only one of them is checked.
+    for position, job in jobs.items():
+        try:
+            for kind, names in known.items():
+                if kind in job and job[kind] not in names:
+                    raise InvalidInput.at(kind, absent(kind, job[kind]))
+            if "group" in job and (shape := (job["group"], *job)) not in accepted:
+                check_with_group(job, groups[job["group"]])
+                accepted.add(shape)
+        except InvalidInput as error:
+            yield position, error
+
+
+class RunSettings:
+    """Everything about a run but its job's own arguments. Runs with the same settings share one.
+
+    It is made from the job's settings with those that it inherits, its host's fields, and `recurring`.
+    """
+
+    def __init__(self, given: Fields) -> None:
+        target = target_of(given)
+        if target is None:
+            raise ValueError("it has no target")
+        fields = defaults(target, recurring=given["recurring"]) | dict(given)
+        self.target = target
+        self.target_value: Any = fields[target.name]  # such as a handler's name, or a webhook's fields
+        self.handler: str | None = fields.get("handler")
+        self.group: str | None = fields.get("group")
+        self.timeout_ms = duration_ms(fields["timeout"])
+        self.retries: int = fields["retries"]
+        self.retries_on_request: int = given.get("retries", DEFAULT_RETRIES)  # after a raised `Retry`
+        self.retries_after_timeout = self.retries if target.retries_timeouts or not given["recurring"] else 0
+        self.backoff_ms = duration_ms(fields["backoff"])
+        self.overlap: Overlap = fields["overlap"]
+        self.misfire: Misfire = fields["misfire"]
+        self.grace_ms = duration_ms(fields["grace"])
+        self.recover: bool = fields["recover"]
+        self.history: int = fields["history"]
+        self._host: Fields | None = fields.get("host")
+        self._notify: Fields | None = fields.get("notify")
+        self.address: str | None = self._host["address"] if self._host else None
+        self.queue = target.queue(self.target_value, self.address)
+        self.notice_queue = CALLED["notify"].queue(self._notify, self.address) if self._notify else ""
+        shared = {name: fields[name] for name in ("args", "kwargs") if name in fields}
+        self._group_arguments = orjson.dumps(shared) if shared else None
+        self.prepared: Any = None  # The target's runner may keep here what it makes from these settings.
+
+    @cached_property
+    def host(self) -> Host | None:
+        return Host.parse(self._host) if self._host else None
+
+    @cached_property
+    def of_notice(self) -> "RunSettings":
+        """The settings of a notice about this run, which is sent like a one-off job with the defaults."""
+        return RunSettings({CALLED["notify"].name: self._notify, "host": self._host, "recurring": False})
+
+    def arguments(self, own_json: bytes) -> tuple[list[Any], dict[str, Any]]:
+        """The job's and its group's arguments, decoded anew each time so that a handler may change them."""
+        own = orjson.loads(own_json) if own_json else {}
+        args, kwargs = own.get("args", []), own.get("kwargs", {})
+        if self._group_arguments is None:
+            return args, kwargs
+        shared = orjson.loads(self._group_arguments)
+        return args + shared.get("args", []), shared.get("kwargs", {}) | kwargs

@@ -14,6 +14,7 @@ class TargetSpec(Protocol):
     """What is known about a kind of target without calling it. A `value` is its field's canonical JSON."""
 
     name: str  # of the job's field
+    runner: str  # where the class that calls it is, as "module:Class"; only a node imports that
     on_every_node: bool  # False if only the nodes that loaded it can call it
     default_timeout: str
     retries_recurring: bool  # whether a recurring job retries when `retries` is unset

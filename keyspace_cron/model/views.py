@@ -28,7 +28,7 @@ class Pause:
 @dataclass(slots=True)
 class StoredJob:
     id: str
-    definition: Job | None  # None only if the record cannot be read; `job` is the usual way to it
+    definition: Job | None  # None if it is broken or needs a later release; `job` is the usual way to it
     state: JobState
     next_fire: datetime | None = None  # a paused job has one too: the fire that it will skip or is holding
     last_fire: datetime | None = None
@@ -40,13 +40,16 @@ class StoredJob:
     paused_by: Literal["job", "group", "host"] | None = None
     source: Source = "client"
     run_count: int = 0  # the runs that its schedule has made
-    problem: str | None = None  # why it is broken
+    problem: str | None = None  # why it is broken, or why this release cannot read it
+    needs: str | None = None  # a feature of a later release that it uses
     version: str = ""  # changes with the definition; pass it as `if_version`
 
     @property
     def job(self) -> Job:
         if self.definition is None:
-            raise StoreRefused(f'job "{self.id}" is set aside: {self.problem}')
+            raise StoreRefused(
+                f'job "{self.id}" {"cannot be read" if self.needs else "is set aside"}: {self.problem}'
+            )
         return self.definition
 
     @property

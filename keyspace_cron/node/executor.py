@@ -1,129 +1,199 @@
-"""Runs attempts as tasks, and stops them for a timeout, a cancel, a shutdown or a lost lease."""
+"""Runs attempts as tasks, stops them when it has to, and decides whether each is retried."""
 
 import asyncio
 from collections.abc import Iterable
+from datetime import timedelta
 
-from keyspace_cron.node.attempt import Attempt
-from keyspace_cron.node.caller import Caller
+from keyspace_cron.model.run import Status
+from keyspace_cron.node.capacity import Capacity
 from keyspace_cron.node.recorder import Recorder
-from keyspace_cron.node.room import Room
-from keyspace_cron.store.clock import Clock
-from keyspace_cron.store.records import CANCELLED, LOST, OVERDUE, SUCCEEDED, TIMED_OUT
+from keyspace_cron.store import Clock
+from keyspace_cron.store.runs import AssignedRun, Result
+from keyspace_cron.targets.base import Call, Failed, Outcome, RunContext, Succeeded, Targets
+from keyspace_cron.timing.durations import backoff_ms, format_duration
 
-CLEAN_UP_S = 1  # what a cancelled coroutine gets before it counts as unstoppable
+CLEAN_UP_S = 1  # A cancelled coroutine that takes longer than this to end counts as unstoppable.
 _MAX_DURATION_MS = 2**32 - 1
 
 
+class Attempt:
+    """One try at a run on this node."""
+
+    # What most attempts never change is kept on the class, which makes them cheaper to create.
+    task: "asyncio.Task[None] | None" = None
+    timer: asyncio.TimerHandle | None = None
+    call: Call | None = None
+    started_ms = 0.0
+    interruptions: tuple[Status, ...] = ()  # the statuses that it was stopped with; the first one counts
+
+    def __init__(self, run: AssignedRun) -> None:
+        self.run = run
+
+    @property
+    def deadline_ms(self) -> float:
+        return self.started_ms + self.run.settings.timeout_ms
+
+    @property
+    def is_unstoppable(self) -> bool:
+        return self.call is not None and self.call.unstoppable
+
+    def result(self, outcome: Outcome, now_ms: float) -> Result:
+        """The attempt's status and error, and the wait before its retry if it gets one."""
+        run, settings, started_ms = self.run, self.run.settings, int(self.started_ms)
+        duration_ms = min(max(int(now_ms) - started_ms, 0), _MAX_DURATION_MS)
+        result = Result(run.id, run.attempt, "succeeded", started_ms, duration_ms)
+        if self.interruptions:
+            result.status = self.interruptions[0]
+            result.error = {
+                "lost": "its node stopped before the attempt ended",
+                "cancelled": "cancelled on request",
+                "timed_out": self.timeout_text(),
+            }[result.status]
+            retries = settings.retries_after_timeout if result.status == "timed_out" else 0
+            wait_ms = None
+        elif isinstance(outcome, Failed):
+            result.status, result.error = "failed", outcome.text
+            retries = settings.retries_on_request if outcome.asks_for_retry else settings.retries
+            wait_ms = outcome.retry_after_ms
+        else:
+            return result
+
+        if isinstance(outcome, Succeeded) and self.call and self.call.ran_to_its_end:
+            result.error += (
+                ", but ran to its end: a thread cannot be stopped"  # A retry would repeat the work.
+            )
+        elif run.failures < retries and not (isinstance(outcome, Failed) and outcome.is_final):
+            result.retry_ms = (
+                backoff_ms(settings.backoff_ms, run.failures + 1) if wait_ms is None else wait_ms
+            )
+        return result
+
+    def timeout_text(self) -> str:
+        return f"timed out after {format_duration(timedelta(milliseconds=self.run.settings.timeout_ms))}"
+
+
 class Executor:
-    def __init__(self, caller: Caller, room: Room, recorder: Recorder, clock: Clock) -> None:
+    def __init__(
+        self, targets: Targets, capacity: Capacity, recorder: Recorder, clock: Clock, state: object
+    ) -> None:
+        self.capacity = capacity
+        self.recorder = recorder
         self.running: dict[str, Attempt] = {}  # by run id
         self.is_starting = False  # whether some attempts have yet to take their first step
-        self._caller = caller
-        self._room = room
-        self._recorder = recorder
+        self._targets = targets
         self._clock = clock
+        self._state = state  # what handlers get as `current_run().state`
         self._loop = asyncio.get_running_loop()
 
-    def start(self, attempts: list[Attempt]) -> None:
-        """Each has its place in the room already."""
-        running, create_task = self.running, self._loop.create_task
-        for attempt in attempts:
-            # A failover can lose the record of a run that is under way here, which is then given again.
-            if earlier := running.get(attempt.run_id):
-                earlier.number = attempt.number
-                self._room.release(attempt.target)
-            elif self._recorder.repeat(attempt):
-                self._room.release(attempt.target)
+    def start(self, runs: list[AssignedRun]) -> None:
+        """Start an attempt of each run. The caller has occupied capacity for each, which is released here."""
+        running, create_task, started = self.running, self._loop.create_task, []
+        for run in runs:
+            # A failover can lose the record of an attempt that this node is making or has just made.
+            # Redis then assigns the run again, and the work must not be done twice.
+            if under_way := running.get(run.id):
+                under_way.run.attempt = run.attempt
+                self.capacity.release(run.queue)
+            elif self.recorder.repeat(run):
+                self.capacity.release(run.queue)
             else:
-                running[attempt.run_id] = attempt
+                running[run.id] = attempt = Attempt(run)
                 attempt.task = create_task(self._run(attempt))
+                started.append(attempt)
         self.is_starting = True
-        self._loop.call_soon(self._set_timers, attempts)  # after their first step: many need none
+        self._loop.call_soon(self._set_timers, started)  # Many end in their first step, and need no timer.
+
+    def known_attempts(self) -> dict[str, int]:
+        """The number of each attempt that is under way or not yet recorded, by run id."""
+        return self.recorder.unsent() | {id: attempt.run.attempt for id, attempt in self.running.items()}
 
     def cancel(self, run_ids: Iterable[str]) -> None:
         for run_id in run_ids:
             if attempt := self.running.get(run_id):
-                self._interrupt(attempt, CANCELLED)
+                self._interrupt(attempt, "cancelled")
 
     def abandon(self) -> None:
-        """Stop everything, and report nothing: the runs are no longer this node's."""
+        """Stop everything and report nothing, because the runs are no longer this node's."""
         attempts, self.running = self.running, {}
         for attempt in attempts.values():
-            self._interrupt(attempt, LOST)
+            self._interrupt(attempt, "lost")
 
     async def wait(self, most_s: float | None = None) -> None:
         if tasks := [attempt.task for attempt in self.running.values() if attempt.task]:
             await asyncio.wait(tasks, timeout=most_s)
 
-    async def hand_on(self) -> int:
-        """Stop everything and give it back, without waiting long for what will not stop."""
+    async def requeue(self) -> int:
+        """Stop everything and give it back to Redis, without waiting long for what will not stop."""
         count = len(self.running)
         for attempt in list(self.running.values()):
-            self._interrupt(attempt, LOST)
-            if attempt.in_thread and attempt.task:
+            self._interrupt(attempt, "lost")
+            if attempt.is_unstoppable and attempt.task:
                 attempt.task.cancel()
         await self.wait(CLEAN_UP_S)
         for attempt in list(self.running.values()):
-            attempt.judge(asyncio.CancelledError())
-            self._report(attempt)
+            self._report(attempt, Failed(asyncio.CancelledError()))
         return count
 
     def timed_out_since(self, since_ms: float) -> bool:
-        """Whether a timeout should have struck by now. Called from the lease's thread."""
+        """Whether an attempt should have timed out since then. The lease's thread calls this."""
         now_ms = self._clock.precise_ms()
-        return any(
-            since_ms <= one.started_ms + one.timeout_ms <= now_ms for one in list(self.running.values())
-        )
+        return any(since_ms <= attempt.deadline_ms <= now_ms for attempt in list(self.running.values()))
 
     async def _run(self, attempt: Attempt) -> None:
+        run = attempt.run
         attempt.started_ms = self._clock.precise_ms()
-        try:
-            if not attempt.interruptions:
-                await self._caller.call(attempt)
-        except GeneratorExit:
-            raise
-        except BaseException as error:  # a handler's SystemExit or CancelledError ends only its own run
-            attempt.judge(error)
+        if attempt.interruptions:
+            outcome: Outcome = Failed(asyncio.CancelledError())
         else:
-            if attempt.interruptions:
-                attempt.judge(None)
-            else:
-                attempt.status = SUCCEEDED
+            settings = run.settings
+            context = RunContext(
+                run.id,
+                run.job_id,
+                run.fire_ms,
+                run.attempt,
+                settings.handler,
+                settings.group,
+                settings.host,
+                self._state,
+            )
+            attempt.call = Call(context, settings, run.arguments)
+            outcome = await self._targets.run(attempt.call, use_middleware=run.cause != "notice")
         if attempt.timer:
             attempt.timer.cancel()
         attempt.task = attempt.timer = None
-        self._room.release(attempt.target)
-        if self.running.get(attempt.run_id) is attempt:
-            self._report(attempt)
+        self.capacity.release(run.queue)
+        if self.running.get(run.id) is attempt:
+            self._report(attempt, outcome)
 
-    def _report(self, attempt: Attempt) -> None:
-        del self.running[attempt.run_id]
-        attempt.duration_ms = min(
-            max(int(self._clock.precise_ms()) - int(attempt.started_ms), 0), _MAX_DURATION_MS
-        )
-        self._recorder.add(attempt, attempt.status)
+    def _report(self, attempt: Attempt, outcome: Outcome) -> None:
+        del self.running[attempt.run.id]
+        self.recorder.add(attempt.run, attempt.result(outcome, self._clock.precise_ms()), attempt.started_ms)
 
     def _set_timers(self, attempts: list[Attempt]) -> None:
         self.is_starting = False
         now_ms = self._clock.precise_ms()
         for attempt in attempts:
             if attempt.task:
-                left_s = (attempt.started_ms + attempt.timeout_ms - now_ms) / 1000
-                attempt.timer = self._loop.call_later(max(left_s, 0), self._time_out, attempt)
+                left_s = max(attempt.deadline_ms - now_ms, 0) / 1000
+                attempt.timer = self._loop.call_later(left_s, self._time_out, attempt)
 
     def _time_out(self, attempt: Attempt) -> None:
-        self._interrupt(attempt, TIMED_OUT)
-        attempt.timer = self._loop.call_later(0 if attempt.in_thread else CLEAN_UP_S, self._overdue, attempt)
+        self._interrupt(attempt, "timed_out")
+        grace_s = 0 if attempt.is_unstoppable else CLEAN_UP_S
+        attempt.timer = self._loop.call_later(grace_s, self._report_overdue, attempt)
 
-    def _overdue(self, attempt: Attempt) -> None:
-        if self.running.get(attempt.run_id) is attempt:
-            attempt.error = f"{attempt.timeout_text()}, and is still running"
-            self._recorder.add(attempt, OVERDUE)
+    def _report_overdue(self, attempt: Attempt) -> None:
+        run, error = attempt.run, f"{attempt.timeout_text()}, and is still running"
+        if self.running.get(run.id) is attempt:
+            self.recorder.add(
+                run, Result(run.id, run.attempt, "overdue", int(attempt.started_ms), error=error)
+            )
 
-    def _interrupt(self, attempt: Attempt, status: int) -> None:
+    def _interrupt(self, attempt: Attempt, status: Status) -> None:
         if status in attempt.interruptions:
             return
-        attempt.interruptions += (status,)  # each cancels anew, in case its clean-up hangs
-        # A task that has not begun would end without running any of `_run`, which checks for itself.
-        if attempt.task and attempt.started_ms and not attempt.in_thread:
+        # Each new reason cancels the task again, in case its clean-up after the last one hangs.
+        attempt.interruptions += (status,)
+        # Cancelling a task that has not begun would skip all of `_run`, so `_run` checks for itself.
+        if attempt.task and attempt.started_ms and not attempt.is_unstoppable:
             attempt.task.cancel()

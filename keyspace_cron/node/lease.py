@@ -1,4 +1,4 @@
-"""Renews a node's lease from a thread of its own.
+"""Renews a node's lease from a thread of its own, and does the chores that each renewal brings to light.
 
 A lease says "this process is alive and will report its runs". A handler that blocks the event loop does
 not make that untrue, and must not cause its run to be repeated elsewhere, so renewal cannot live on the
@@ -7,28 +7,35 @@ back. Then renewal stops, and the other nodes take over.
 """
 
 import asyncio
+import logging
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from keyspace_cron.errors import InvalidInput
 from keyspace_cron.node.service import RETRY_S
-from keyspace_cron.store.failures import LeaseGone
-from keyspace_cron.store.session import Beat, Session
-from keyspace_cron.store.store import Store
+from keyspace_cron.store import LeaseGone, Store, jobs, nodes
+from keyspace_cron.store.nodes import Heartbeat, Report, Session
+
+log = logging.getLogger("keyspace_cron")
+
+# A node that starts just as an outage ends cannot know of the outage, so it lets the others renew first.
+NEWCOMER_S = 1
+REDECLARE_S = 5
 
 
 class Lease:
     def __init__(
         self,
-        store: Store,
         session: Session,
         lease_ms: int,
-        report: Callable[[float], bytes],
+        report: Callable[[float], Report],
         timed_out_since: Callable[[float], bool],
     ) -> None:
         self.loop_lag_ms = 0.0
-        self._main_store = store
         self._session = session
+        self._clock = session.store.clock
         self._lease_s = lease_ms / 1000
         self._period_s = min(self._lease_s / 4, 1)
         self._report = report
@@ -37,17 +44,17 @@ class Lease:
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(self._renew())
         self._hurry = asyncio.Event()
-        self._answer: Beat | Exception | None = None
+        self._answer: Heartbeat | Exception | None = None
         self._answered = asyncio.Event()
-        self._posted_ms: float | None = None  # while the main loop has not looked at an answer
+        self._posted_ms: float | None = None  # It is set while the main loop has not picked up an answer.
         self._thread = threading.Thread(target=self._run, name="keyspace-cron lease", daemon=True)
         self._thread.start()
 
-    async def next_beat(self) -> Beat:
+    async def next_heartbeat(self) -> Heartbeat:
         """The latest answer that has not been seen yet."""
         await self._answered.wait()
         self._answered.clear()
-        if isinstance(self._answer, Beat):
+        if isinstance(self._answer, Heartbeat):
             return self._answer
         raise self._answer or LeaseGone()
 
@@ -60,43 +67,87 @@ class Lease:
         self._loop.close()
 
     def _run(self) -> None:
-        with suppress(asyncio.CancelledError, RuntimeError):  # the latter if the main loop has closed
+        with suppress(asyncio.CancelledError, RuntimeError):  # The latter comes if the main loop has closed.
             self._loop.run_until_complete(self._task)
 
     async def _renew(self) -> None:
-        main = self._main_store
+        main = self._session.store
         store = Store(main.url, main.namespace, timeout_s=min(max(self._lease_s / 4, 0.5), 3))
         try:
             while True:
-                pause_s = self._period_s
                 self._hurry.clear()
-                posted_ms = self._posted_ms
-                stalled_ms = 0 if posted_ms is None else main.clock.precise_ms() - posted_ms
-                if not (
-                    posted_ms
-                    and stalled_ms > pause_s * 500
-                    and self._timed_out_since(posted_ms - pause_s * 1000)
-                ):
-                    try:
-                        self._post(
-                            await self._session.beat(store, self._report(max(stalled_ms, self.loop_lag_ms)))
-                        )
-                    except Exception as error:
-                        self._post(error)
-                        pause_s = min(pause_s, RETRY_S)
+                pause_s = await self._renew_once(store)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause_s):
                         await self._hurry.wait()
         finally:
             await store.close()
 
-    def _post(self, answer: Beat | Exception) -> None:
+    async def _renew_once(self, store: Store) -> float:
+        """Returns how long to wait before the next renewal."""
+        posted_ms, period_ms = self._posted_ms, self._period_s * 1000
+        stalled_ms = 0 if posted_ms is None else self._clock.precise_ms() - posted_ms
+        if posted_ms and stalled_ms > period_ms / 2 and self._timed_out_since(posted_ms - period_ms):
+            return self._period_s
+        try:
+            self._post(
+                await nodes.beat(store, self._session, self._report(max(stalled_ms, self.loop_lag_ms)))
+            )
+        except Exception as error:
+            self._post(error)
+            return min(self._period_s, RETRY_S)
+        return self._period_s
+
+    def _post(self, answer: Heartbeat | Exception) -> None:
         self._answer = answer
         if self._posted_ms is None:
-            self._posted_ms = self._main_store.clock.precise_ms()
+            self._posted_ms = self._clock.precise_ms()
             self._main_loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         posted_ms, self._posted_ms = self._posted_ms or 0, None
-        self.loop_lag_ms = max(self._main_store.clock.precise_ms() - posted_ms, 0)
+        self.loop_lag_ms = max(self._clock.precise_ms() - posted_ms, 0)
         self._answered.set()
+
+
+class Janitor:
+    """Reaps dead nodes, stores declared jobs again and tidies up. Any node may do this; none has to."""
+
+    def __init__(self, session: Session, declare: Callable[[], Awaitable[None]]) -> None:
+        self._session = session
+        self._declare = declare
+        self._started_s = time.monotonic()
+        self._roster: bytes | None = None  # as it was when this node last declared its jobs
+        self._heartbeat: Heartbeat | None = None
+        self._has_work = asyncio.Event()
+        self._last_error = ""
+
+    async def attend(self, heartbeat: Heartbeat) -> None:
+        """Requeue the runs of dead nodes now, and leave the slower chores to `run_once`."""
+        self._heartbeat = heartbeat
+        if heartbeat.untidy or heartbeat.roster != self._roster:
+            self._has_work.set()
+        if time.monotonic() - self._started_s >= NEWCOMER_S:
+            for dead in heartbeat.dead:
+                if count := await nodes.reap(self._session, dead):
+                    log.warning("a node's lease ran out; its %d runs are handed on, or end as lost", count)
+
+    async def declare(self, heartbeat: Heartbeat) -> None:
+        await self._declare()
+        self._roster = heartbeat.roster
+
+    async def run_once(self) -> None:
+        await self._has_work.wait()
+        self._has_work.clear()
+        heartbeat = self._heartbeat
+        assert heartbeat is not None
+        if heartbeat.roster != self._roster:
+            try:
+                await self.declare(heartbeat)
+            except InvalidInput as error:
+                if str(error) != self._last_error:
+                    log.error("some declared jobs cannot be stored again:\n%s", error)
+                self._last_error = str(error)
+                await asyncio.sleep(REDECLARE_S)
+        while heartbeat.untidy and await jobs.tidy(self._session.store):
+            pass

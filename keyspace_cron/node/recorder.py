@@ -1,15 +1,16 @@
-"""Sends the results of attempts to Redis in batches, and holds them through outages."""
+"""Sends the results of attempts to Redis in batches, holds them through outages, and counts and logs them."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import cast
 
-from keyspace_cron.model.run import Run
-from keyspace_cron.node.attempt import Attempt
-from keyspace_cron.node.tally import Tally
-from keyspace_cron.store import records
-from keyspace_cron.store.rows import status_name
-from keyspace_cron.store.session import Session
+from keyspace_cron.model.run import Run, Status
+from keyspace_cron.store import NEVER, runs, stats
+from keyspace_cron.store.nodes import Heartbeat, Session
+from keyspace_cron.store.runs import AssignedRun, Result
 from keyspace_cron.timing.instants import from_ms
 
 log = logging.getLogger("keyspace_cron.runs")
@@ -19,34 +20,74 @@ REMEMBERED = 5000
 Watcher = Callable[[list[Run]], None]
 
 
+class Histogram:
+    def __init__(self, *bounds_ms: float) -> None:
+        self.bounds_ms = bounds_ms
+        self.counts = [0] * (len(bounds_ms) + 1)  # They are not cumulative, and the last has no upper bound.
+        self.sum_ms = 0.0
+
+    def add(self, value_ms: float) -> None:
+        self.sum_ms += value_ms
+        self.counts[bisect_left(self.bounds_ms, value_ms)] += 1
+
+
+class NodeMetrics:
+    """A node's own figures, kept as plain numbers so that counting costs a run next to nothing."""
+
+    def __init__(self, counted: Mapping[str, int]) -> None:
+        self._counted = counted  # what this node's scripts have added to the namespace's counters
+        self.lateness = Histogram(1, 2.5, 5, 10, 25, 100, 250, 1000, 5000, 30_000, 300_000)
+        self.duration = Histogram(1, 10, 100, 500, 1000, 5000, 30_000, 60_000, 300_000, 1_800_000, 3_600_000)
+        self.loop_lag_ms = 0.0
+        self.heartbeat: Heartbeat | None = None  # the latest, which has the namespace's gauges
+
+    @property
+    def runs(self) -> dict[str, int]:
+        return stats.runs_by_status(self._counted)
+
+    @property
+    def wakes(self) -> dict[str, int]:
+        return stats.runs_by_wake(self._counted)
+
+    @property
+    def retries(self) -> int:
+        return self._counted.get("retries", 0)
+
+
 class Recorder:
-    def __init__(self, node_name: str, tally: Tally, watchers: list[Watcher]) -> None:
+    def __init__(self, node_name: str, metrics: NodeMetrics, watchers: list[Watcher]) -> None:
+        self.metrics = metrics
         self._watchers = watchers
         self._node_name = node_name
-        self._tally = tally
-        self._unsent: list[tuple[Attempt, int]] = []
-        self._sent: dict[str, bytes] = {}  # results by run id
-        self._sent_before: dict[str, bytes] = {}
+        self._unsent: list[tuple[AssignedRun, Result]] = []
+        # The latest results by run id, in two generations so that old ones are cheap to forget.
+        self._sent: dict[str, Result] = {}
+        self._sent_before: dict[str, Result] = {}
         self._has_work = asyncio.Event()
         self._is_idle = asyncio.Event()
         self._is_idle.set()
 
-    def add(self, attempt: Attempt, status: int) -> None:
+    def add(self, run: AssignedRun, result: Result, started_ms: float | None = None) -> None:
+        """Have a result sent. With the exact `started_ms`, it also counts in the node's metrics."""
         if not self._unsent:
             self._has_work.set()
             self._is_idle.clear()
-        self._unsent.append((attempt, status))
+        self._unsent.append((run, result))
+        if started_ms is not None:
+            self.metrics.duration.add(result.duration_ms)
+            if run.attempt == 1 and run.timed:
+                self.metrics.lateness.add(max(started_ms - run.fire_ms, 0))
 
-    def repeat(self, attempt: Attempt) -> bool:
-        """If this node has just made that attempt, which a failover made Redis forget, report it again."""
-        result = self._sent.get(attempt.run_id) or self._sent_before.get(attempt.run_id)
-        if result is None or not attempt.restore(result):
+    def repeat(self, run: AssignedRun) -> bool:
+        """If this node has just made that attempt and a failover made Redis forget it, report it again."""
+        result = self._sent.get(run.id) or self._sent_before.get(run.id)
+        if result is None or result.attempt < run.attempt or result.status == "overdue":
             return False
-        self.add(attempt, attempt.status)
+        self.add(run, replace(result, attempt=run.attempt))
         return True
 
     def unsent(self) -> dict[str, int]:
-        return {attempt.run_id: attempt.number for attempt, _ in self._unsent}
+        return {run.id: run.attempt for run, _ in self._unsent}
 
     def discard(self) -> None:
         self._unsent.clear()
@@ -59,56 +100,51 @@ class Recorder:
     async def run_once(self, session: Session) -> None:
         await self._has_work.wait()
         batch = self._unsent[:BATCH]
-        run_ids = [attempt.run_id for attempt, _ in batch]
-        results = [attempt.result(status) for attempt, status in batch]
         if len(self._sent) > REMEMBERED:
             self._sent, self._sent_before = {}, self._sent
-        self._sent.update(zip(run_ids, results, strict=True))
-        await session.finish(run_ids, results)
+        self._sent.update({run.id: result for run, result in batch})
+        await runs.finish(session, [result for _, result in batch])
         del self._unsent[: len(batch)]
         if not self._unsent:
             self.discard()
-        self._tally.add(attempt for attempt, status in batch if status != records.OVERDUE)
-        self._tell(batch)
+        self._log(batch)
+        self._tell_watchers(batch)
 
-    def _tell(self, batch: list[tuple[Attempt, int]]) -> None:
+    def _log(self, batch: list[tuple[AssignedRun, Result]]) -> None:
         verbose = log.isEnabledFor(logging.DEBUG)
-        for attempt, status in batch:
-            if status != records.SUCCEEDED or verbose:
-                level = logging.DEBUG if status == records.SUCCEEDED else logging.WARNING
-                outcome = status_name(status) + (
-                    ", to be retried" if attempt.retry_ms != records.NEVER else ""
-                )
-                what = "the notice for job" if attempt.flags & records.RUN_NOTICE else "job"
-                text = "%s %r: attempt %d of run %s %s %.300r"
+        for run, result in batch:
+            if result.status != "succeeded" or verbose:
                 log.log(
-                    level, text, what, attempt.job_id, attempt.number, attempt.run_id, outcome, attempt.error
+                    logging.DEBUG if result.status == "succeeded" else logging.WARNING,
+                    "%s %r: attempt %d of run %s %s %.300r",
+                    "the notice for job" if run.cause == "notice" else "job",
+                    run.job_id,
+                    result.attempt,
+                    run.id,
+                    result.status + (", to be retried" if result.retry_ms != NEVER else ""),
+                    result.error,
                 )
-        if self._watchers:
-            runs = [self._as_run(attempt, status) for attempt, status in batch]
-            for watcher in list(self._watchers):
-                try:
-                    watcher(runs)
-                except Exception:
-                    log.exception("a watcher of runs failed")
 
-    def _as_run(self, attempt: Attempt, status: int) -> Run:
-        started_ms = int(attempt.started_ms)
-        ended_ms = started_ms + attempt.duration_ms
+    def _tell_watchers(self, batch: list[tuple[AssignedRun, Result]]) -> None:
+        views = [self._view(run, result) for run, result in batch] if self._watchers else []
+        for watcher in list(self._watchers):
+            try:
+                watcher(views)
+            except Exception:
+                log.exception("a watcher of runs failed")
+
+    def _view(self, run: AssignedRun, result: Result) -> Run:
+        ended_ms = result.started_ms + result.duration_ms
         return Run(
-            attempt.run_id,
-            attempt.job_id,
-            status_name(status),
-            from_ms(attempt.fire_ms),
-            from_ms(started_ms),
-            None if status == records.OVERDUE else from_ms(ended_ms),
-            attempt.number,
+            run.id,
+            run.job_id,
+            cast("Status", result.status),
+            from_ms(run.fire_ms),
+            from_ms(result.started_ms),
+            None if result.status == "overdue" else from_ms(ended_ms),
+            result.attempt,
             self._node_name,
-            attempt.error or None,
-            retry_at=None if attempt.retry_ms == records.NEVER else from_ms(ended_ms + attempt.retry_ms),
-            cause="notice"
-            if attempt.flags & records.RUN_NOTICE
-            else "trigger"
-            if attempt.flags & records.RUN_TRIGGERED
-            else "schedule",
+            result.error or None,
+            retry_at=None if result.retry_ms == NEVER else from_ms(ended_ms + result.retry_ms),
+            cause=run.cause,
         )

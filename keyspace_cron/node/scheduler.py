@@ -1,30 +1,37 @@
-"""A node: its start, its terms, and its stop."""
+"""A node: its options, its start, one session after another, and its stop."""
 
 import asyncio
+import itertools
 import logging
+import os
+import socket
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
 from typing import Any, Self
 
+from keyspace_cron.client import apply, validate
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.sources import load_sources
-from keyspace_cron.errors import InvalidInput, StoreError, StoreUnavailable
-from keyspace_cron.node import options
-from keyspace_cron.node.caller import Caller
+from keyspace_cron.errors import InvalidInput, StoreUnavailable
+from keyspace_cron.model.fields import NAME, duration, whole_number
+from keyspace_cron.node.capacity import Capacity
 from keyspace_cron.node.executor import Executor
-from keyspace_cron.node.recorder import Recorder, Watcher
-from keyspace_cron.node.room import Room
-from keyspace_cron.node.service import RETRY_S, Trouble
-from keyspace_cron.node.tally import Tally
-from keyspace_cron.node.term import Parts, Term
-from keyspace_cron.store.failures import LeaseGone
-from keyspace_cron.store.store import Store
+from keyspace_cron.node.recorder import NodeMetrics, Recorder, Watcher
+from keyspace_cron.node.service import RETRY_S, OutageLog
+from keyspace_cron.node.session import NodeSession
+from keyspace_cron.store import LeaseGone, OldNodesLive, Store
+from keyspace_cron.store.nodes import Registration, manifest_of
+from keyspace_cron.targets.addresses import AddressRules
+from keyspace_cron.targets.base import RunnerOptions, Targets
 from keyspace_cron.targets.function.django import with_django
-from keyspace_cron.targets.webhook.addresses import AddressRules
 
 log = logging.getLogger("keyspace_cron")
 
-LAST_WORDS_S = 3  # how long a stopping node tries to reach Redis after its drain
+LEAVE_S = 3  # After its drain, a stopping node tries to reach Redis for this long.
+REFUSED_RETRY_S = 2
+Span = str | float | timedelta
+_node_numbers = itertools.count(1)
 
 
 class Scheduler:
@@ -34,7 +41,7 @@ class Scheduler:
             await node.client.put(Job(id="sync", every="5m", handler="sync_products"))
 
     `sources` are functions, modules, files and folders. Leaving the block waits up to `drain` for the
-    runs under way, and hands the rest to other nodes.
+    runs under way, and gives the rest to other nodes.
     """
 
     def __init__(
@@ -45,8 +52,8 @@ class Scheduler:
         sources: Iterable[object] = (),
         name: str | None = None,
         concurrency: int = 1000,
-        lease: options.Span = "15s",
-        drain: options.Span = "20s",
+        lease: Span = "15s",
+        drain: Span = "20s",
         state: Any = None,
         deny: Iterable[str] = (),
         allow: Iterable[str] = (),
@@ -55,24 +62,24 @@ class Scheduler:
         django: bool = False,
     ) -> None:
         self.client = Client(url, namespace=namespace, allow_eviction=allow_eviction)
-        self.name = options.node_name(name)
+        self.name: str = _default_name() if name is None else _read_option("name", NAME.read, name)
         self.declarations = load_sources(sources)
-        # Connections of its own, so that firing never waits in line behind the service's use of `client`.
+        # A node has its own connections, so that firing never waits behind the service's use of `client`.
         self._store = Store(self.client.store.url, self.client.namespace)
-        self.tally = Tally(self._store.counted)
-        self._concurrency = options.node_concurrency(concurrency)
-        self._lease_ms = options.span_ms("lease", lease, 200)
-        self._drain_s = options.span_ms("drain", drain, 0) / 1000
+        self.metrics = NodeMetrics(self._store.counted)
+        self._concurrency: int = _read_option("concurrency", whole_number(1, 100_000).read, concurrency)
+        self._lease_ms: int = _read_option("lease", duration(200).read, lease) // timedelta(milliseconds=1)
+        self._drain_s: float = _read_option("drain", duration(0).read, drain).total_seconds()
         self._rules = AddressRules(deny, allow)
         self._state = state
         self._in_background = connect_in_background
         self._django = django
         if state is not None and self.declarations.lifespan:
             raise InvalidInput("both `state` and a @lifespan say what handlers share; keep one")
-        self._manifest = options.manifest_of(self.declarations.definitions)
+        self._manifest = manifest_of(self.declarations.definitions)
         self._watchers: list[Watcher] = []
-        self._trouble = Trouble()
-        self._term: Term | None = None
+        self._outages = OutageLog()
+        self._session: NodeSession | None = None
         self._stack: AsyncExitStack | None = None
         self._hurry = asyncio.Event()
         self._changing = asyncio.Lock()
@@ -80,8 +87,8 @@ class Scheduler:
     @property
     def ready(self) -> bool:
         """Whether scheduling is making progress."""
-        term = self._term
-        return bool(term and term.is_claiming and not term.intake.closed and not self._trouble)
+        session = self._session
+        return bool(session and session.is_claiming and not self._outages.is_ongoing)
 
     def watch(self, watcher: Watcher) -> Callable[[], None]:
         """Call `watcher` with each batch of attempts that end on this node. Returns the way to stop that."""
@@ -106,15 +113,19 @@ class Scheduler:
             self._hurry = asyncio.Event()
             stack.push_async_callback(self.client.close)
             stack.push_async_callback(self._store.close)
-            parts = await self._assemble(stack)
+            executor = await self._new_executor(stack)
+            node = Registration(self.name, self._lease_ms, self._manifest)
             if not self._in_background:
-                self._term = await self._begin(parts, after_outage=False)
-            serving = asyncio.create_task(self._serve(parts), name="keyspace-cron node")
-            stack.push_async_callback(lambda: self._despite_cancels(self._retire(parts, serving)))
-            if self._term:
+                try:
+                    self._session = await self._join(node, executor, after_outage=False)
+                except OldNodesLive as error:  # This ends by itself during a deploy, so the node waits.
+                    self._outages.note("node", error)
+            serving = asyncio.create_task(self._serve(node, executor), name="keyspace-cron node")
+            stack.push_async_callback(lambda: self._despite_cancels(self._shut_down(executor, serving)))
+            if self._session:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(1):
-                        await self._term.subscriber.settled.wait()
+                        await self._session.subscriber.settled.wait()
             self._stack = stack.pop_all()
 
     async def stop(self) -> None:
@@ -124,8 +135,91 @@ class Scheduler:
             if stack:
                 await stack.aclose()
 
+    async def _new_executor(self, stack: AsyncExitStack) -> Executor:
+        found = self.declarations
+        handlers = {name: with_django(one) if self._django else one for name, one in found.handlers.items()}
+        targets = Targets(RunnerOptions(handlers, self._rules), found.middleware)
+        state = await stack.enter_async_context(found.lifespan()) if found.lifespan else self._state
+        stack.push_async_callback(targets.close)
+        capacity = Capacity(self._concurrency, {name: one.concurrency for name, one in handlers.items()})
+        recorder = Recorder(self.name, self.metrics, self._watchers)
+        return Executor(targets, capacity, recorder, self._store.clock, state)
+
+    async def _join(self, node: Registration, executor: Executor, *, after_outage: bool) -> NodeSession:
+        store, definitions = self.client.store, self.declarations.definitions
+
+        async def declare() -> None:
+            if node.manifest:
+                await apply.declare(store, definitions, node.manifest)
+
+        await self._store.ping()
+        if not node.epoch:  # Only a node's first session is refused for these.
+            await store.check_eviction()
+            await validate.check_definitions(store, definitions)
+        session = NodeSession(self._store, executor, self._outages, declare)
+        try:
+            await session.join(node, after_outage=after_outage)
+        except BaseException:
+            await self._despite_cancels(session.leave(LEAVE_S))
+            raise
+        return session
+
+    async def _serve(self, node: Registration, executor: Executor) -> None:
+        """Run a session, and start a new one whenever the lease is lost."""
+        after_outage = False
+        while True:
+            try:
+                self._session = session = self._session or await self._join(
+                    node, executor, after_outage=after_outage
+                )
+            except Exception as error:
+                self._outages.note("node", error)
+                after_outage = after_outage or isinstance(error, StoreUnavailable)
+                ends_by_itself = isinstance(error, StoreUnavailable | OldNodesLive)
+                await asyncio.sleep(RETRY_S if ends_by_itself else REFUSED_RETRY_S)
+                continue
+            try:
+                await session.run()
+            except* LeaseGone:
+                log.warning("this node's lease is gone; cancelling its %d runs", len(executor.running))
+            executor.abandon()
+            executor.recorder.discard()
+            await session.end()
+            self._session, after_outage = None, True
+            if session.fetcher.closed:
+                return
+
+    async def _shut_down(self, executor: Executor, serving: asyncio.Task[None]) -> None:
+        try:
+            if self._session:
+                await self._drain(executor, self._session)
+        finally:
+            executor.abandon()
+            serving.cancel()
+            await asyncio.wait([serving])
+            session, self._session = self._session, None
+            if session:
+                await session.leave(LEAVE_S)
+
+    async def _drain(self, executor: Executor, session: NodeSession) -> None:
+        async def finish_everything() -> None:
+            await session.fetcher.close()
+            await executor.wait()
+            await executor.recorder.flushed()
+
+        waits = [asyncio.create_task(finish_everything()), asyncio.create_task(self._hurry.wait())]
+        try:
+            await asyncio.wait(waits, timeout=max(self._drain_s, 0.05), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+            if count := await executor.requeue():
+                log.warning("stopping with %d runs under way; they are handed on", count)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(executor.recorder.flushed(), LEAVE_S)
+
     async def _despite_cancels(self, leaving: Coroutine[Any, Any, None]) -> None:
-        """Half a stop would leave a lease that is renewed for ever, with its runs."""
+        """Finish leaving even if cancelled. Half a stop would leave a lease that is renewed for ever."""
         task, cancel = asyncio.create_task(leaving), None
         while not task.done():
             try:
@@ -137,107 +231,14 @@ class Scheduler:
         if cancel:
             raise cancel
 
-    async def _assemble(self, stack: AsyncExitStack) -> Parts:
-        store, found = self._store, self.declarations
-        handlers = {name: with_django(one) if self._django else one for name, one in found.handlers.items()}
-        limits = {name: one.concurrency for name, one in handlers.items()}
-        caller = Caller(handlers, found.middleware, self._rules, store.namespace)
-        caller.state = await stack.enter_async_context(found.lifespan()) if found.lifespan else self._state
-        stack.push_async_callback(caller.close)
-        room, recorder = Room(self._concurrency, limits), Recorder(self.name, self.tally, self._watchers)
-        return Parts(
-            store=store,
-            name=self.name,
-            lease_ms=self._lease_ms,
-            concurrency=self._concurrency,
-            handlers=limits,
-            manifest=self._manifest,
-            declare=self._declare,
-            room=room,
-            executor=Executor(caller, room, recorder, store.clock),
-            recorder=recorder,
-            tally=self.tally,
-            trouble=self._trouble,
-        )
 
-    async def _declare(self) -> None:
-        if self._manifest:
-            await self.client.declare(self.declarations.definitions, self._manifest)
+def _read_option(name: str, read: Callable[[Any], Any], value: object) -> Any:
+    try:
+        return read(value)
+    except ValueError as error:
+        raise InvalidInput.at(name, str(error)) from None
 
-    async def _begin(self, parts: Parts, *, after_outage: bool) -> Term:
-        await self._store.hello()
-        if not parts.epoch:
-            await self.client.check_eviction()
-            await self.client.check(self.declarations.definitions)
-        term = Term(parts)
-        try:
-            epoch, known = await term.join(after_outage=after_outage), parts.epoch
-            parts.epoch = epoch
-            if known and known != epoch:
-                log.error(
-                    "Redis at %s has lost this namespace's data. Declared jobs are being stored again; "
-                    "restore the others with `keyspace-cron apply` and an export",
-                    self.client.url,
-                )
-            with suppress(InvalidInput):  # only possible after such a loss; the janitor reports and retries
-                await term.prepare()
-        except BaseException:
-            await self._despite_cancels(self._leave(term))
-            raise
-        return term
 
-    async def _serve(self, parts: Parts) -> None:
-        after_outage = False
-        while True:
-            try:
-                self._term = self._term or await self._begin(parts, after_outage=after_outage)
-            except Exception as error:
-                self._trouble.note("node", error)
-                after_outage = after_outage or isinstance(error, StoreUnavailable)
-                await asyncio.sleep(RETRY_S if isinstance(error, StoreUnavailable) else 2)
-                continue
-            try:
-                await self._term.run()
-            except* LeaseGone:
-                log.warning("this node's lease is gone; cancelling its %d runs", len(parts.executor.running))
-            parts.executor.abandon()
-            parts.recorder.discard()
-            term = self._term
-            await term.end()
-            self._term, after_outage = None, True
-            if term.intake.closed:
-                return
-
-    async def _retire(self, parts: Parts, serving: asyncio.Task[None]) -> None:
-        try:
-            if self._term:
-                await self._drain(parts, self._term)
-        finally:
-            parts.executor.abandon()
-            serving.cancel()
-            await asyncio.wait([serving])
-            term, self._term = self._term, None
-            if term:
-                await self._leave(term)
-
-    async def _drain(self, parts: Parts, term: Term) -> None:
-        async def run_dry() -> None:
-            await term.intake.close()
-            await parts.executor.wait()
-            await parts.recorder.flushed()
-
-        waits = [asyncio.create_task(run_dry()), asyncio.create_task(self._hurry.wait())]
-        try:
-            await asyncio.wait(waits, timeout=max(self._drain_s, 0.05), return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-            if count := await parts.executor.hand_on():
-                log.warning("stopping with %d runs under way; they are handed on", count)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(parts.recorder.flushed(), LAST_WORDS_S)
-
-    async def _leave(self, term: Term) -> None:
-        await term.end()
-        with suppress(StoreError, TimeoutError):
-            await asyncio.wait_for(term.session.leave(), LAST_WORDS_S)
+def _default_name() -> str:
+    number = next(_node_numbers)
+    return f"{socket.gethostname().partition('.')[0]}-{os.getpid()}" + (f"-{number}" if number > 1 else "")

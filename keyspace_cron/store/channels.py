@@ -1,34 +1,33 @@
-"""The two channels that a node listens on: Redis's expiry events, and news from other clients."""
+"""The two channels that a node listens on: Redis's expiry events, and wake messages from the scripts."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
 
 from redis.asyncio.connection import AbstractConnection
 
 from keyspace_cron.errors import StoreRefused, StoreUnavailable
-from keyspace_cron.store.store import Store
+from keyspace_cron.store.namespace import Store, WakeMessage
+from keyspace_cron.store.schema import NEVER
 
 PING_AFTER_S = 3.5
 PONG_WITHIN_S = 1.5
 
 
-class News(NamedTuple):
-    beat: bool  # whether to renew the lease now, to learn of a cancel or a change of nodes
-    take_ms: int
-    due_ms: int
-    due_job: bytes
-
-    @classmethod
-    def parse(cls, message: bytes) -> "News":
-        beat, take_ms, due_ms, due_job = message.split(b" ", 3)
-        return cls(beat == b"1", int(take_ms), int(due_ms), due_job)
-
-
 class Subscription:
-    def __init__(self, connection: AbstractConnection) -> None:
+    def __init__(self, connection: AbstractConnection, store: Store) -> None:
         self._connection = connection
+        self._timer_prefix = _timer_key(store)
+
+    async def next_is_timer(self) -> bool:
+        """Wait for an expiry event, and say whether it is for a timer of this namespace."""
+        return (await self.message()).startswith(self._timer_prefix)
+
+    async def next_wake(self) -> WakeMessage:
+        while True:
+            with suppress(ValueError):  # Anyone can publish to a channel.
+                beat, take_ms, due_ms, due_job = (await self.message()).split(b" ", 3)
+                return WakeMessage(beat == b"1", int(take_ms), int(due_ms), due_job)
 
     async def message(self) -> bytes:
         """The next message. Only a ping with a deadline can tell a quiet channel from a dead one."""
@@ -51,35 +50,31 @@ def expiry_channel(store: Store) -> bytes:
     return b"__keyevent@%d__:expired" % store.url.db
 
 
-def news_channel(store: Store) -> bytes:
+def wake_channel(store: Store) -> bytes:
     return store.prefix + b"wake"
-
-
-def timer_key(store: Store, job_id: bytes = b"") -> bytes:
-    return store.prefix + b"timer:" + job_id
 
 
 @asynccontextmanager
 async def subscribe(store: Store, channel: bytes) -> AsyncIterator[Subscription]:
     """Leaving closes the connection, which also drops any backlog of messages."""
-    async with store.link.dedicated() as connection:
+    async with store.pool.dedicated() as connection:
         await connection.send_command("SUBSCRIBE", channel)
-        subscription = Subscription(connection)
+        subscription = Subscription(connection, store)
         await subscription.reply()
         yield subscription
 
 
-async def nudge(store: Store, job_id: bytes) -> bool:
-    """Make Redis notice that a timer has expired. Returns whether it is in fact still alive."""
-    return bool(await store.link.call(b"TOUCH", timer_key(store, job_id)))
+async def touch_timer(store: Store, job_id: bytes) -> bool:
+    """Make Redis notice that a job's timer has expired. Returns whether it is in fact still alive."""
+    return bool(await store.pool.call(b"TOUCH", _timer_key(store, job_id)))
 
 
 async def expire_probe(store: Store) -> None:
-    """Cause one expiry event, with the timer key that no job can have."""
-    with suppress(StoreRefused):  # a full Redis
-        await store.link.call("SET", timer_key(store), "1", "PX", 1)
+    """Cause one expiry event, with a timer key that no job can have."""
+    with suppress(StoreRefused):  # Redis may be full.
+        await store.pool.call("SET", _timer_key(store), "1", "PX", 1)
         await asyncio.sleep(0.003)
-        await nudge(store, b"")
+        await touch_timer(store, b"")
 
 
 async def events_arrive(store: Store) -> bool:
@@ -89,7 +84,20 @@ async def events_arrive(store: Store) -> bool:
             await expire_probe(store)
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):
-                    while await subscription.message() != timer_key(store):
+                    while not await subscription.next_is_timer():
                         pass
                     return True
     return False
+
+
+async def may_wake_nodes(store: Store) -> bool:
+    """Whether this user may use the channel on which nodes hear of new work."""
+    with suppress(StoreRefused):
+        async with subscribe(store, wake_channel(store)):
+            await store.pool.call("PUBLISH", wake_channel(store), f"0 {NEVER} {NEVER} ")  # This wakes nobody.
+            return True
+    return False
+
+
+def _timer_key(store: Store, job_id: bytes = b"") -> bytes:
+    return store.prefix + b"timer:" + job_id

@@ -1,173 +1,174 @@
-"""The stored format: the layout of each packed record, and its flags.
+"""Generates the Python and Lua code that packs a record, from its one declaration in schema.py.
 
-Every constant in capitals is also given to the Lua scripts, so both sides read one definition.
-A record is little-endian numbers followed by texts, each ending in a NUL.
+A record is its numbers, little-endian, and then its texts, each ending in a NUL. A stored record can grow:
+a field that has a default is packed after all those, and an older record that lacks it reads as the default.
+Only Lua rewrites stored records, and it keeps whatever follows the last field that it knows.
 """
 
 import struct
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, fields
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
-FORMAT = 1
-NEVER = 2**50  # an instant later than any other, in ms
-BATCH_BYTES = 1 << 20
-OVERDUE_AFTER_MS = 5000
-
-
-class Layout:
-    def __init__(self, numbers: str, texts: int = 0) -> None:
-        """`numbers` are codes of the `struct` module, or T for an instant in six bytes."""
-        self._struct = struct.Struct("<" + numbers.replace("T", "6s"))
-        self.numbers = self._struct.pack
-        self.unpack_numbers = self._struct.unpack_from
-        self.size = self._struct.size
-        self._texts = texts
-        in_lua = {"q": "i8", "I": "I4", "H": "I2", "B": "B", "d": "d", "T": "I6"}
-        self.lua = "<" + "".join(in_lua[code] for code in numbers) + "s" * texts
-
-    def unpack(self, record: bytes) -> tuple[Any, ...]:
-        texts = record[self.size :].decode(errors="replace").split("\0")[: self._texts]
-        numbers: Iterable[Any] = self.unpack_numbers(record)
-        if "s" in self._struct.format:
-            numbers = [int.from_bytes(one, "little") if type(one) is bytes else one for one in numbers]
-        return (*numbers, *texts)
+Record = TypeVar("Record")
+DAMAGE = (
+    struct.error,
+    ValueError,
+    TypeError,
+)  # what decoding raises for a record that is cut short or absent
 
 
-class JobState(NamedTuple):
-    incarnation: int  # tells a job from an earlier one with the same id
-    revision: int
-    fire_ms: int
-    last_fire_ms: int  # -1 before the first
-    fired: int
-    size: int
-    flags: int
-    group: str
-    host: str
-    runs: str
+@dataclass(frozen=True)
+class Packing:
+    """How one type of field is packed. A `{}` stands for the value in a piece of generated code."""
+
+    python: str  # a code of the `struct` module; empty for text
+    lua: str  # a code of Lua's `struct` library
+    zero: object = 0  # its value in a new record
+    python_read: str = "{}"
+    python_write: str = "{}"
+    lua_read: str = "{}"
+    lua_write: str = "{}"
+    words: tuple[str, ...] = ()
 
 
-JOB = Layout("qIqqIIH", 3)
-JOB_MANUAL = 1
-JOB_KEPT = 2  # by a file, `sync` or a node: it stays when finished
-JOB_DECLARED = 4
-JOB_RETIRED = 8
-JOB_GATED = 16  # it has been paused, so it has a gate of its own
-JOB_HELD = 32  # its fire was stopped by a pause, and runs whatever `misfire` says
-JOB_BEHIND = 64  # its fire waits for its active runs to end
-JOB_CATCHING_UP = 128
-JOB_FAILING = 256
-JOB_BROKEN = 512
-JOB_BACKDATED = 1024  # its fire was already past when stored, so its lateness is not ours
+UInt8 = Annotated[int, Packing("B", "B")]
+UInt16 = Annotated[int, Packing("H", "I2")]
+UInt32 = Annotated[int, Packing("I", "I4")]
+UInt48 = Annotated[int, Packing("6s", "I6", 0, "int.from_bytes({}, 'little')", "{}.to_bytes(6, 'little')")]
+Int64 = Annotated[int, Packing("q", "i8")]
+Float = Annotated[float, Packing("d", "d")]
+Bool = Annotated[bool, Packing("?", "B", False, lua_read="{} ~= 0", lua_write="{} and 1 or 0")]
+Text = Annotated[str, Packing("", "s", "", "{}.decode('utf-8', 'replace')")]
 
 
-class RunState(NamedTuple):
-    incarnation: int
-    fire_ms: int
-    ready_ms: int
-    started_ms: int
-    duration_ms: int
-    serial: int  # not 0 if triggered
-    size: int
-    attempt: int
-    keep: int
-    failures: int
-    recoveries: int
-    status: int  # of the latest attempt
-    flags: int
-    job_id: str
-    group: str
-    host: str
-    target: str
-    notify: str
-    place: str
-    node: str
-    error: str
+def one_of(*words: str) -> Packing:
+    """A word, packed as its position counted from 1, so new words go at the end.
+
+    Python reads an unset or unknown word as None. Lua reads it as its number, and so keeps it.
+    """
+    return Packing(
+        "B", "B", 0, "@_words.get({})", "@_codes[{}]", "@_words[{0}] or {0}", "@_codes[{0}] or {0}", words
+    )
 
 
-RUN = Layout("qqqqIIIIHHBBH", 8)
-RUN_RECOVER = 1
-RUN_TRIGGERED = 2
-RUN_UNTIMED = 4  # left out of the lateness figures
-RUN_RUNNING = 8
-RUN_RETRYING = 16
-RUN_OVERDUE = 32
-RUN_CANCELLING = 64
-RUN_SAYS_FAILING = 128  # this and the next: a delivery to `notify`
-RUN_SAYS_RECOVERED = 256
-RUN_NOTICE = RUN_SAYS_FAILING | RUN_SAYS_RECOVERED
-
-
-class Row(NamedTuple):
-    status: int
-    reason: int
-    amount: int  # attempts, or the fires in a streak
-    serial: int
-    fire_ms: int
-    started_ms: int  # of a streak: its last fire
-    duration_ms: int
-    node: str
-    error: str
-
-
-ROW = Layout("BBIITTI", 2)
-SUCCEEDED, FAILED, TIMED_OUT, CANCELLED, LOST, SKIPPED, MISSED, OVERDUE = range(1, 9)
-STATUS_NAMES = ("succeeded", "failed", "timed_out", "cancelled", "lost", "skipped", "missed", "overdue")
-REASON_LATE, REASON_OVERLAP, REASON_PAUSED, REASON_OPERATOR, REASON_SUPERSEDED = range(1, 6)
-
-
-class Gate(NamedTuple):
-    edited: int  # the count of edits in the namespace when its definition last changed
-    paused_since: int
-    paused_until: int
-    flags: int
-    concurrency: int
-    running: int
-    interval_ms: float
-    next_start_ms: float
-
-
-GATE = Layout("qqqBIIdd")
-GATE_HOLD = 1
-GATE_DECLARED_OFF = 2
-
-
-class NodeState(NamedTuple):
-    started_us: int
-    beat_ms: int
-    steady_ms: int  # since when it has reached Redis without a long gap
-    lease_ms: int
-    fence: int
-    flags: int
+class _Field(NamedTuple):
     name: str
-    manifest: str
+    packing: Packing
+    default: object
+
+    def code(self, template: str, value: str) -> str:
+        """A piece of generated code. An `@` stands for the field's name."""
+        return template.replace("@", self.name).format(value)
 
 
-NODE = Layout("qqqqIB", 2)
-NODE_PAUSED = 1
-NODE_DEAD = 2
+class Codec(Generic[Record]):
+    """Packs the instances of a dataclass. One that is not `stored` only travels from Python to a script."""
 
-MINUTE = Layout("Iddddd")  # minute since 1970, runs, failures, timed runs, their lateness, the worst
+    encode: Callable[[Record], bytes]
+    decode: Callable[[bytes], Record]
 
-# The rest travel to scripts, and are not stored.
+    def __init__(self, record: type[Record], *, stored: bool = True) -> None:
+        self.name = record.__name__
+        self._stored = stored
+        types = get_type_hints(record, include_extras=True)
+        self._all = [_Field(one.name, types[one.name].__metadata__[0], one.default) for one in fields(record)]  # type: ignore[arg-type]
+        self._added = [one for one in self._all if stored and one.default is not MISSING]
+        self._numbers = [one for one in self._all if one.packing.python and one not in self._added]
+        self._texts = [one for one in self._all if not one.packing.python and one not in self._added]
 
-# first fire, last fire, paused until, the change of its jitter's shift if it goes on from a stored fire
-# or else NEVER, runs so far, max_runs, JOB flags, hold; group, host
-ENTRY = Layout("qqqqIIHB", 2)
+        numbers = struct.Struct("<" + "".join(one.packing.python for one in self._numbers))
+        scope: dict[str, Any] = {"Record": record, "numbers": numbers, "struct": struct}
+        for name, packing, _ in self._all:
+            scope[f"{name}_words"] = words = dict(enumerate(packing.words, 1))
+            scope[f"{name}_codes"] = {None: 0} | {word: code for code, word in words.items()}
+        # As with dataclasses, generated code is several times as fast as a loop over the fields.
+        exec("\n".join([*self._python_encode(), *self._python_decode(numbers.size)]), scope)
+        self.encode, self.decode = scope["encode"], scope["decode"]
 
-# incarnation, revision, fire, next fire, fires passed over, the first and the last of them, why, serial,
-# max_runs, history, PLAN flags, RUN flags; job id, run id or "" for no run, target, notify's target
-PLAN = Layout("qIqqqqqBIIHHH", 4)
-PLAN_HERE = 1
-PLAN_OVERLAP_SKIP = 2
-PLAN_OVERLAP_QUEUE = 4
-PLAN_ONE_OFF = 8
-PLAN_IN_TURN = 16
-PLAN_UNREADABLE = 32
+    def lua(self) -> str:
+        """A Lua module with `new(fields)`, `decode(text, id)` and, if stored, `encode(record)`."""
+        packed = [*self._numbers, *self._texts]
+        layout = "<" + "".join(one.packing.lua for one in packed)
+        lines = ["-- luacheck: push ignore 4..", "local codec = {}"]
+        for name, packing, _ in (one for one in self._all if one.packing.words):
+            lines.append(f"local {name}_words = {lua_literal(packing.words)}")
+            if self._stored:
+                codes = {word: code for code, word in enumerate(packing.words, 1)}
+                lines.append(f"local {name}_codes = {lua_literal(codes)}")
 
-# status, attempt, started, duration, wait before a retry or NEVER; error
-RESULT = Layout("BIqIq", 1)
+        zeros = {name: packing.zero for name, packing, _ in packed} | {"rest": ""}
+        zeros |= {
+            name: packing.zero if default is None else default for name, packing, default in self._added
+        }
+        lines += [
+            f"local zeros = {{ __index = {lua_literal(zeros)} }}",
+            "function codec.new(fields) return setmetatable(fields, zeros) end",
+            "function codec.decode(text, id)",
+            f"  local {', '.join(one.name for one in packed)}, at = struct.unpack('{layout}', text)",
+            "  local record = { id = id, rest = '',",
+            *(f"    {one.name} = {one.code(one.packing.lua_read, one.name)}," for one in packed),
+            *(f"    {one.name} = {lua_literal(zeros[one.name])}," for one in self._added),
+            "  }",
+        ]
+        for one in self._added:
+            lines += [
+                "  if at <= #text then",
+                f"    local value, after = struct.unpack('<{one.packing.lua}', text, at)",
+                f"    record.{one.name}, at = {one.code(one.packing.lua_read, 'value')}, after",
+                "  end",
+            ]
+        lines += ["  if at <= #text then record.rest = text:sub(at) end", "  return record", "end"]
+        if self._stored:
+            layout += "".join(one.packing.lua for one in self._added) + "c0"
+            values = (
+                one.code(one.packing.lua_write, f"record.{one.name}") for one in (*packed, *self._added)
+            )
+            lines += [
+                "function codec.encode(record)",
+                f"  return struct.pack('{layout}', {', '.join(values)}, record.rest)",
+                "end",
+            ]
+        return "\n".join([*lines, "-- luacheck: pop", "return codec\n"])
+
+    def _python_encode(self) -> list[str]:
+        def value(one: _Field) -> str:
+            return one.code(one.packing.python_write, f"record.{one.name}")
+
+        def texts(some: list[_Field]) -> str:
+            return 'f"' + "".join(f"{{{value(one)}}}\\0" for one in some) + '".encode()'
+
+        parts = [f"numbers.pack({', '.join(map(value, self._numbers))})", texts(self._texts)]
+        for one in self._added:
+            code = one.packing.python
+            parts.append(f"struct.pack('<{code}', {value(one)})" if code else texts([one]))
+        return ["def encode(record):", f"    return {' + '.join(parts)}"]
+
+    def _python_decode(self, size: int) -> list[str]:
+        def value(one: _Field) -> str:
+            return one.code(one.packing.python_read, one.name)
+
+        texts = "".join(f"{one.name}, " for one in self._texts)
+        lines = [
+            "def decode(data):",
+            f"    {', '.join(one.name for one in self._numbers)}, = numbers.unpack_from(data)",
+            f"    {texts}rest, = data[{size}:].split(b'\\0', {len(self._texts)})",
+            f"    record = Record({', '.join(value(one) for one in self._all if one not in self._added)})",
+        ]
+        for one in self._added:
+            code = "<" + one.packing.python
+            split = f"struct.unpack_from('{code}', rest)[0], rest[{struct.calcsize(code)}:]"
+            lines += [
+                "    if rest:",
+                f"        {one.name}, rest = " + (split if one.packing.python else "rest.split(b'\\0', 1)"),
+                f"        record.{one.name} = {value(one)}",
+            ]
+        return [*lines, "    return record"]
 
 
-def run_id(incarnation: int, fire_ms: int, serial: int = 0) -> str:
-    """A fire has one id wherever and however often it is planned, even if a failover loses its run."""
-    return f"{incarnation:x}-{fire_ms:x}-{serial:x}" if serial else f"{incarnation:x}-{fire_ms:x}"
+def lua_literal(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{name} = {lua_literal(item)}" for name, item in value.items()) + " }"
+    if isinstance(value, tuple):
+        return "{ " + ", ".join(map(lua_literal, value)) + " }"
+    return str(value).lower() if isinstance(value, bool) else repr(value)

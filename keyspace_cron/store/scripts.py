@@ -1,4 +1,8 @@
-"""Assembles each script from the constants in records.py, the shared `lua/lib/` and its own file."""
+"""Assembles each Lua script, since Redis's Lua cannot load modules.
+
+A script is the prelude, the modules that it asks for with `require`, and its own file as the body. A module
+is a file in `lua/lib/`, or the generated codec of a record in schema.py.
+"""
 
 import re
 from functools import cache
@@ -6,38 +10,71 @@ from hashlib import sha1
 from pathlib import Path
 from typing import NamedTuple
 
-from keyspace_cron.store import records
+from keyspace_cron.store import schema
+from keyspace_cron.store.records import Codec
 
 _FOLDER = Path(__file__).with_name("lua")
-_LIBRARY = ("base", "writes", "gates", "jobs", "history", "runs", "endings", "plans", "nodes")
+_CODECS = {codec.name: codec for codec in vars(schema).values() if isinstance(codec, Codec)}
+_REQUIRE = re.compile(r'^local \w+ = require\("(\w+)"\)$', re.MULTILINE)
+_COMMENT_STRING_OR_CONSTANT = re.compile(
+    r'--.*|"(?:\\.|[^"\\])*"|\b(?P<owner>\w+Flag\.)?(?P<name>[A-Z_]{2,})\b'
+)
+_TEMPLATE = """\
+-- luacheck: push ignore 211
+{prelude}
+local modules = {{}}
+local function require(name) return modules[name] end
+-- luacheck: pop
+{modules}
+return respond(function()
+{body}
+end, {in_any_format})
+"""
 
 
 class Script(NamedTuple):
     source: bytes
     sha: bytes
 
-    @classmethod
-    def of(cls, source: bytes) -> "Script":
-        return cls(source, sha1(source, usedforsecurity=False).hexdigest().encode())
 
-
-def _in_lua(value: object) -> str:
-    if isinstance(value, tuple):
-        return "{" + ", ".join(map(repr, value)) + "}"
-    return repr(value.lua if isinstance(value, records.Layout) else value)
-
-
-_CONSTANTS = {name: _in_lua(value) for name, value in vars(records).items() if name.isupper()}
-
-
-@cache
-def _read(name: str) -> str:
-    """Constants are written in place, where they cost nothing each time that the script is called."""
-    source = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
-    return re.sub(r"[A-Z]\w+", lambda word: _CONSTANTS.get(word[0], word[0]), source)
+def names() -> list[str]:
+    """Every script, named like "jobs/put"."""
+    found = (path for path in _FOLDER.glob("*/*.lua") if path.parent.name != "lib")
+    return sorted(f"{path.parent.name}/{path.stem}" for path in found)
 
 
 @cache
 def script(name: str) -> Script:
-    library = "".join(_read(f"lib/{part}") for part in _LIBRARY)
-    return Script.of(f"{library}local function main()\n{_read(name)}end\n{_read('lib/reply')}".encode())
+    body = _read(name)
+    modules: dict[str, str] = {}
+    _add_required(body, modules)
+    source = _TEMPLATE.format(
+        prelude=_read("lib/prelude") + _read("lib/writes"),
+        modules="".join(
+            f"modules.{module} = (function()\n{text}end)()\n" for module, text in modules.items()
+        ),
+        body=body,
+        in_any_format="true" if name == "namespace/migrate" else "false",
+    ).encode()
+    return Script(source, sha1(source, usedforsecurity=False).hexdigest().encode())
+
+
+def _add_required(source: str, modules: dict[str, str]) -> None:
+    """Add the modules that a source needs, each after those that it needs itself."""
+    for name in _REQUIRE.findall(source):
+        if name not in modules:
+            text = _CODECS[name].lua() if name in _CODECS else _read(f"lib/{name}")
+            _add_required(text, modules)
+            modules[name] = text
+
+
+@cache
+def _read(name: str) -> str:
+    """The constants of schema.py are written in place, where they cost nothing when the script is called."""
+
+    def value(match: re.Match[str]) -> str:
+        owner = getattr(schema, match["owner"][:-1]) if match["owner"] else schema
+        constant = getattr(owner, match["name"] or "", None)
+        return str(constant) if isinstance(constant, int) else match[0]
+
+    return _COMMENT_STRING_OR_CONSTANT.sub(value, (_FOLDER / f"{name}.lua").read_text(encoding="utf-8"))

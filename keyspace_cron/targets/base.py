@@ -1,14 +1,21 @@
-"""What a handler knows about its run, and how it steers what happens next."""
+"""What all kinds of target share: the run's context, the runner's contract, and an attempt's outcome."""
 
 import linecache
 import os
 import traceback
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, Protocol
 
 from keyspace_cron.model.host import Host
+from keyspace_cron.model.settings import RunSettings
+from keyspace_cron.model.targets import TARGETS
+from keyspace_cron.targets.addresses import AddressRules
+from keyspace_cron.targets.function.spec import Handler
 from keyspace_cron.timing.durations import parse_duration
 from keyspace_cron.timing.instants import from_ms
 
@@ -54,6 +61,99 @@ class Retry(Exception):
 
 class Fail(Exception):
     """Raise to end the run as failed, whatever retries it has left."""
+
+
+@dataclass(slots=True)
+class Call:
+    """What a runner is asked to do for one attempt."""
+
+    run: RunContext
+    settings: RunSettings
+    arguments: bytes  # the job's own, for `settings.arguments`
+    # A runner sets these for work that cancelling cannot stop, such as a thread.
+    unstoppable: bool = False  # while that work is under way
+    ran_to_its_end: bool = False  # once it has returned, even if it was asked to stop
+
+
+@dataclass(frozen=True)
+class RunnerOptions:
+    """The options of a node from which each runner takes what it needs."""
+
+    handlers: Mapping[str, Handler]
+    address_rules: AddressRules
+
+
+class Runner(Protocol):
+    """Calls one kind of target. A node builds it from RunnerOptions, and enforces limits and timeouts."""
+
+    def call(self, call: Call) -> Awaitable[object]:
+        """Return the target's value, or raise. Middleware sees either. Retry and Fail steer what follows."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Succeeded:
+    value: object
+
+
+@dataclass(slots=True)
+class Failed:
+    error: BaseException
+
+    @property
+    def text(self) -> str:
+        return cut(describe_failure(self.error).replace("\0", "\\0"))
+
+    @property
+    def is_final(self) -> bool:
+        return isinstance(self.error, Fail)
+
+    @property
+    def asks_for_retry(self) -> bool:
+        return isinstance(self.error, Retry)
+
+    @property
+    def retry_after_ms(self) -> int | None:
+        after = self.error.after if isinstance(self.error, Retry) else None
+        return None if after is None else after // timedelta(milliseconds=1)
+
+
+Outcome = Succeeded | Failed
+
+
+class Targets:
+    """A node's runners, one for each kind of target, with its middleware around them."""
+
+    def __init__(self, options: RunnerOptions, middleware: Sequence[Callable[..., Any]]) -> None:
+        self._middleware = middleware
+        # Importing the runners sooner would slow every client, and importing them later would delay a run.
+        self._runners: dict[str, Runner] = {
+            name: resolve_name(spec.runner)(options) for name, spec in TARGETS.items()
+        }
+
+    async def run(self, call: Call, *, use_middleware: bool) -> Outcome:
+        CURRENT.set(call.run)
+        runner = self._runners[call.settings.target.name]
+        try:
+            if use_middleware and self._middleware:
+                return Succeeded(await self._through_middleware(0, runner, call))
+            return Succeeded(await runner.call(call))
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # A handler's SystemExit or CancelledError ends only its own run.
+            return Failed(error)
+
+    async def close(self) -> None:
+        for runner in self._runners.values():
+            await runner.close()
+
+    async def _through_middleware(self, index: int, runner: Runner, call: Call) -> object:
+        if index == len(self._middleware):
+            return await runner.call(call)
+        return await self._middleware[index](
+            call.run, partial(self._through_middleware, index + 1, runner, call)
+        )
 
 
 MAX_ERROR_BYTES = 2048

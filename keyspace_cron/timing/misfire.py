@@ -19,8 +19,8 @@ MAX_CATCH_UP = 1000
 class Choice(NamedTuple):
     fire_ms: int  # the last fire dealt with
     runs: bool  # whether that one runs
-    passed: int = 0  # how many do not, counted from the first that was due
-    last_passed_ms: int = 0
+    not_run: int = 0  # how many do not, counted from the first that was due
+    last_not_run_ms: int = 0
     late: bool = False  # whether the first was over `grace` late
     in_turn: bool = False  # whether the run must wait for the job's active runs to end
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -12,8 +12,7 @@ from prometheus_client.utils import floatToGoString
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import StoreError
-from keyspace_cron.model.run import ACTIVE, Status
-from keyspace_cron.node.tally import Histogram
+from keyspace_cron.node.recorder import Histogram
 from keyspace_cron.web.access import Site
 from keyspace_cron.web.http import Refusal, Response
 
@@ -69,20 +68,16 @@ class NodeCollector(Collector):
         self._node = node
 
     def collect(self) -> Iterator[Metric]:
-        tally, make, is_ready = self._node.tally, _Families(self._node.client.namespace), self._node.ready
-        runs = {status: tally.counted[status] for status in get_args(Status) if status not in ACTIVE}
-        wakes = {cause: tally.counted[f"woken_by_{cause}"] for cause in ("event", "sweep")}
+        figures, make, is_ready = self._node.metrics, _Families(self._node.client.namespace), self._node.ready
         yield make.ready(is_ready)
-        yield make.counter("runs", "Runs that ended, and fires that did not run.", runs, by="status")
-        yield make.counter(
-            "retries", "Attempts that failed and will be retried.", {"": tally.counted["retries"]}
-        )
-        yield make.counter("wakeups", "Runs by what woke the node.", wakes, by="cause")
-        yield make.histogram("lateness_seconds", "From a fire to its first attempt.", tally.lateness)
-        yield make.histogram("duration_seconds", "How long attempts took.", tally.duration)
-        yield make.gauge("loop_lag_seconds", "How far behind the event loop is.", tally.loop_lag_ms / 1000)
+        yield make.counter("runs", "Runs that ended, and fires that did not run.", figures.runs, by="status")
+        yield make.counter("retries", "Attempts that failed and will be retried.", {"": figures.retries})
+        yield make.counter("wakeups", "Runs by what woke the node.", figures.wakes, by="cause")
+        yield make.histogram("lateness_seconds", "From a fire to its first attempt.", figures.lateness)
+        yield make.histogram("duration_seconds", "How long attempts took.", figures.duration)
+        yield make.gauge("loop_lag_seconds", "How far behind the event loop is.", figures.loop_lag_ms / 1000)
         # A node that is cut off knows only old totals, and no figure is better than a wrong one.
-        if is_ready and (beat := tally.beat):
+        if is_ready and (beat := figures.heartbeat):
             yield from make.totals(beat.jobs, beat.failing, beat.live_nodes, beat.oldest_wait_ms / 1000)
 
 

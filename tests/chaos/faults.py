@@ -101,9 +101,13 @@ class Faults:
 
     async def drop_replies(self):
         async with self._on_node("dropped replies") as seat:
-            names = ["commit", self._random.choice(["claim", "take", "finish", "beat", "resync"])]
+            other = self._random.choice(
+                ["runs/claim", "runs/take", "runs/finish", "nodes/beat", "runs/resync"]
+            )
+            names = ["runs/commit", other]
             dropped = [seat.proxy.drop_next_reply(script(name).sha) for name in names]
-            self._operator_proxy.drop_next_reply(script(self._random.choice(["put", "delete", "pause"])).sha)
+            edit = self._random.choice(["jobs/put", "jobs/delete", "jobs/pause"])
+            self._operator_proxy.drop_next_reply(script(edit).sha)
             with suppress(AssertionError):  # a trap that has not sprung yet stays set
                 await eventually(dropped[0].is_set, 1)
 

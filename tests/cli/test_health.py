@@ -6,7 +6,7 @@ import pytest
 
 from keyspace_cron import Client, Job, store
 from keyspace_cron.client.doctor import diagnose
-from keyspace_cron.store.checks import KEY_COMMANDS
+from keyspace_cron.store.redis.server import KEY_COMMANDS
 from tests.support.servers import RedisServer, free_port
 
 
@@ -88,5 +88,6 @@ async def test_a_missing_permission_is_named_and_nothing_is_left():
 
 def test_the_permission_check_tries_every_command_of_the_scripts():
     lua = "".join(path.read_text() for path in Path(store.__file__).parent.rglob("*.lua"))
+    python = "".join(path.read_text() for path in Path(store.__file__).parent.glob("*.py"))
     tried = {*" ".join(KEY_COMMANDS.values()).split(), "SET", "DEL", "UNLINK", "ZINTER", "PUBLISH", "TIME"}
-    assert set(re.findall(r'(?:call|send)\("([A-Z]+)"', lua)) <= tried
+    assert set(re.findall(r'(?:call|call_for|\.read)\("([A-Z]+)"', lua + python)) <= tried

@@ -7,14 +7,13 @@ from pathlib import Path
 import pytest
 
 from keyspace_cron import Group, Host, Job, StoreRefused
-from keyspace_cron.store import scripts, totals
+from keyspace_cron.store import nodes, scripts
 from tests.support.servers import RedisServer
 from tests.support.topologies import Cluster, Sentinel
 from tests.support.waiting import eventually
 
 PAGE = (Path(__file__).parents[2] / "docs/production.md").read_text()
 LUA = Path(scripts.__file__).with_name("lua")
-SCRIPTS = [path.stem for path in LUA.glob("*.lua")]
 RULE, SENTINEL_RULE = (found.split() for found in re.findall(r"^ACL SETUSER .*?(?=^```)", PAGE, re.M | re.S))
 
 
@@ -60,12 +59,12 @@ async def use_everything(site):
     assert (await site.ended("fails")).status == "failed"
 
     new = await site.node("new", Job(id="added", every="1h", handler="tick"), lease="15s")
-    await totals.disagreements(client.store, *(node.manifest for node in await client.nodes()))
+    await nodes.disagreements(client.store, *(node.manifest for node in await client.nodes()))
     await client.pause_node("old")
     await old.stop()
     await site.reaches("dropped", "retired")
     await site.node_reports("new", events="on")
-    await new._store.link.close()  # so that it has to ask which runs are its own
+    await new._store.pool.close()  # so that it has to ask which runs are its own
     await site.more_starts("job")
 
     assert [line async for line in client.export(redact=True)]
@@ -77,17 +76,20 @@ async def use_everything(site):
 async def test_the_documented_rule_runs_every_script_and_is_denied_nothing(launch, deploy):
     server = await launch(RedisServer())
     server.admin.execute_command(*RULE, *addition("Turning"))
+    server.admin.hset("kcron:{shop}:meta", "format", 1)  # so that the migration runs too
 
     await use_everything(deploy(signed_in(server.url)))
 
     assert denied(server) == set()
-    assert [name for name in SCRIPTS if not server.admin.script_exists(scripts.script(name).sha)[0]] == []
+    assert [
+        name for name in scripts.names() if not server.admin.script_exists(scripts.script(name).sha)[0]
+    ] == []
 
 
 def test_the_rule_grants_what_the_scripts_can_call_and_no_more(redis_server):
-    words = {
-        word.lower() for path in LUA.rglob("*.lua") for word in re.findall(r'"([A-Z]+)"', path.read_text())
-    }
+    lua = "".join(path.read_text() for path in LUA.rglob("*.lua"))
+    python = "".join(path.read_text() for path in LUA.parent.glob("*.py"))
+    words = set(map(str.lower, re.findall(r'"([A-Z]+)"', lua) + re.findall(r'\.read\("([A-Z]+)"', python)))
     with redis_server.client() as connection:
         connection.set_response_callback("COMMAND", lambda reply: reply)
         called = {word for word in words if connection.execute_command("COMMAND", "INFO", word)[0]}

@@ -22,7 +22,7 @@ async def check_ran_once(site, job_id):
     assert [start.run_id for start in site.noted(job_id)] == [run.id]
 
 
-@pytest.mark.parametrize("name", ["claim", "commit", "finish", "beat"])
+@pytest.mark.parametrize("name", ["runs/claim", "runs/commit", "runs/finish", "nodes/beat"])
 async def test_a_lost_reply_while_firing_strands_and_doubles_nothing(proxy, site, lose_reply, name):
     ids = [f"job-{number}" for number in range(10)]
     now = await site.client.now()
@@ -36,7 +36,7 @@ async def test_a_lost_reply_while_firing_strands_and_doubles_nothing(proxy, site
         await check_ran_once(site, job_id)
 
 
-@pytest.mark.parametrize("names", [["take"], ["take", "resync"]], ids=" then ".join)
+@pytest.mark.parametrize("names", [["runs/take"], ["runs/take", "runs/resync"]], ids=" then ".join)
 async def test_a_waiting_run_whose_delivery_is_lost_still_starts(proxy, site, lose_reply, names):
     await site.client.put(Job(id="job", manual=True, handler="tick"))
     await site.client.trigger("job")
@@ -54,13 +54,13 @@ async def test_a_lost_renewal_does_not_cost_the_lease(proxy, site, lose_reply):
     await site.node("b")
 
     for _ in range(3):
-        await eventually(lose_reply("beat").is_set)
+        await eventually(lose_reply("nodes/beat").is_set)
     site.release()
 
     await check_ran_once(site, "job")
 
 
-@pytest.mark.parametrize("name", ["hello", "join", "configure", "put"])
+@pytest.mark.parametrize("name", ["namespace/read", "nodes/join", "groups/put", "jobs/put"])
 async def test_a_lost_reply_while_joining_leaves_one_node_and_one_run(proxy, site, lose_reply, name):
     declared = [Group(name="ticks", handler="tick"), Job(id="job", at="2020-01-01T00:00Z", group="ticks")]
     lost = lose_reply(name)
@@ -77,7 +77,7 @@ async def test_a_lost_reply_while_taking_over_from_a_dead_node_repeats_its_run_o
     await site.begin("job")
     doomed.kill()
     site.release()
-    lost = lose_reply("reap")
+    lost = lose_reply("nodes/reap")
 
     await site.node("b", url=proxy.url)
 
@@ -89,7 +89,7 @@ async def test_a_lost_reply_while_taking_over_from_a_dead_node_repeats_its_run_o
 async def test_a_lost_reply_while_tidying_does_not_stop_it(proxy, site, lose_reply):
     declared = [Job(id=f"job-{number}", every="1h", handler="tick") for number in range(450)]
     await (await site.node("old", *declared)).stop()
-    lost = lose_reply("tidy")
+    lost = lose_reply("jobs/tidy")
 
     await site.node("new", url=proxy.url)
 
@@ -104,12 +104,12 @@ async def test_a_client_reports_a_lost_reply_and_does_not_send_again(proxy, site
     client = deploy(proxy.url).client
     job = Job(id="job", manual=True, handler="tick", overlap="allow")
 
-    lose_reply("put")
+    lose_reply("jobs/put")
     with pytest.raises(StoreUnavailable):
         await client.put(job)
     assert await client.put(job) == "unchanged"
 
-    lose_reply("trigger")
+    lose_reply("runs/trigger")
     with pytest.raises(StoreUnavailable):
         await client.trigger("job")
     assert len(await client.runs("job")) == 1

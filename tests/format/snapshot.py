@@ -8,11 +8,10 @@ import json
 from pathlib import Path
 
 from aiohttp import web
-from pytest import MonkeyPatch
 
 from keyspace_cron import Fail, Group, Host, Job, Retry, Scheduler, current_run
-from keyspace_cron.store.records import FORMAT
-from tests.support.clock import MovableClock
+from keyspace_cron.store.schema import FORMAT
+from tests.support.clock import SHIFT, MovableClock
 from tests.support.receiver import Receiver
 from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
@@ -34,6 +33,7 @@ def dump(admin):
         kind = admin.type(key).decode()
         if kind == "hash":
             value = {text(name): text(item) for name, item in sorted(admin.hgetall(key).items())}
+            value.pop(SHIFT, None)
         elif kind == "zset":
             value = {text(name): int(score) for name, score in admin.zrange(key, 0, -1, withscores=True)}
         elif kind == "list":
@@ -145,7 +145,7 @@ async def make(server, clock, address):
             return all(found[id].state == "finished" for id in ended) and found["retrying"].state == "waiting"
 
         await eventually(settled)
-        await eventually(lambda: node.tally.counted["retries"] == 2)  # the job's, and its notice's
+        await eventually(lambda: node.metrics.retries == 2)  # the job's, and its notice's
         path_of(FORMAT).write_text("".join(dump(server.admin)).replace(address, PLACEHOLDER))
 
 
@@ -154,8 +154,8 @@ async def main():
         return web.Response(status=503)
 
     async with Receiver(unavailable) as receiver:
-        with RedisServer() as server, MonkeyPatch.context() as patch:
-            await make(server, MovableClock(server.admin, NAMESPACE, patch), f"127.0.0.1:{receiver.port:05}")
+        with RedisServer() as server:
+            await make(server, MovableClock(server.admin, NAMESPACE), f"127.0.0.1:{receiver.port:05}")
 
 
 if __name__ == "__main__":

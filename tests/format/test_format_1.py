@@ -16,9 +16,7 @@ def namespace():
 @pytest.fixture(autouse=True)
 def sample(redis_server, clock, receiver):
     snapshot.load(redis_server.admin, 1, f"127.0.0.1:{receiver.port:05}")
-    clock.set("2030-01-07T08:02:35Z")
-    yield
-    redis_server.admin.delete(*redis_server.admin.scan_iter("kcron:{sample}:*"))
+    clock.set("2030-01-07T08:02:47Z")  # The lease of the sample's node has just run out.
 
 
 async def test_everything_reads_as_it_was_stored(client, receiver):

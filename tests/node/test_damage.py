@@ -76,7 +76,7 @@ async def test_the_runs_of_a_node_whose_record_is_damaged_are_handed_on(
 
 async def test_a_groups_jobs_fire_after_the_count_of_edits_is_lost(client, node, work, redis_server, key):
     await client.put_group({"name": "group", "handler": "work"})
-    redis_server.admin.hdel(key("meta"), "edits")
+    redis_server.admin.hdel(key("meta"), "definitions_version")
     await client.put(job(group="group"))
     (row,) = (await reaches(client, "finished")).history
     assert (row.status, row.attempt) == ("succeeded", 1)

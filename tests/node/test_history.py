@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from keyspace_cron import Fail
-from keyspace_cron.store import reading
+from keyspace_cron.store import jobs
 from keyspace_cron.testing import run_now
 from tests.node.helpers import at, contents, ended, job, minutely, outcome, reaches, trace
 from tests.support.waiting import eventually
@@ -100,5 +100,5 @@ async def test_history_counts_towards_the_size_of_a_scripts_reply(client, node, 
         await client.put_many([job(id, manual=True, history=100) for id in ids])
         for id in ids:
             admin.rpush(key(f"history:{id}"), *[row] * 100)
-    page = await reading.jobs_page(client.store, "index", "", 250, "", "", 100)
-    assert sum(len(found.stored.history) for found in page.items) * len(row) < 3 << 20
+    page = await jobs._read(client.store, 100, "page", "index", "", 250, "", "", "")
+    assert sum(len(stored.history) for stored in page.items) * len(row) < 3 << 20

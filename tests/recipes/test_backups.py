@@ -30,7 +30,7 @@ class Agents:
         return web.Response()
 
 
-async def test_the_backups_recipe(terminal, own_redis, receiver, start_node, monkeypatch):
+async def test_the_backups_recipe(terminal, own_redis, receiver, start_node):
     # Half a day away, so that only the moved clock reaches it.
     fire = (datetime.now(UTC) + timedelta(hours=12)).replace(minute=0, second=0, microsecond=0)
     sale_end = fire + timedelta(hours=3)
@@ -63,7 +63,7 @@ async def test_the_backups_recipe(terminal, own_redis, receiver, start_node, mon
         assert await node.stop() == 0
 
         # The night passes on a node in this process, whose clock can be moved.
-        agents, clock = Agents(), MovableClock(own_redis.admin, "backups", monkeypatch)
+        agents, clock = Agents(), MovableClock(own_redis.admin, "backups")
         receiver.respond = agents.respond
         clock.set(fire)
         await start_node(url=own_redis.url, namespace="backups", lease="1d")

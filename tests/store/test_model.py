@@ -17,11 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from keyspace_cron import Client, Group
-from keyspace_cron.node import planner
-from keyspace_cron.store import records
-from keyspace_cron.store.clock import Clock
-from keyspace_cron.store.failures import LeaseGone
-from keyspace_cron.store.session import Session
+from keyspace_cron.store import NEVER, LeaseGone, nodes, runs
 from keyspace_cron.timing.instants import from_ms, to_ms
 from tests.chaos.workload import why_passed
 from tests.store.model import GRACE_MS, HISTORY, Model
@@ -30,7 +26,7 @@ LONG_SEARCH = int(os.environ.get("KEYSPACE_CRON_MODEL_EXAMPLES", 0))
 BEGINNING_MS = to_ms(datetime(2100, 1, 1, tzinfo=UTC))  # so that no timer key expires
 LEASE_MS, HIDDEN_MS = 10_000, 200
 IDS = ("a", "b", "c")
-KEYS_OF_NO_JOB = {"meta", "counters", "minutes", "nodes", "node_reports"}
+KEYS_OF_NO_JOB = {"meta", "counters", "minutes", "nodes", "node_reports", "node_features"}
 
 ids = st.sampled_from(IDS)
 seats = st.integers(0, 1)
@@ -57,7 +53,7 @@ class Node:
 
 
 class StoreAgainstModel(RuleBasedStateMachine):
-    def __init__(self, wait, client, clock, admin, monkeypatch):
+    def __init__(self, wait, client, clock, admin):
         super().__init__()
         self.wait, self.client, self.clock, self.admin = wait, client, clock, admin
         self.model = Model(BEGINNING_MS)
@@ -66,7 +62,6 @@ class StoreAgainstModel(RuleBasedStateMachine):
         if keys := self.keys():
             admin.delete(*keys)
         clock.freeze(from_ms(BEGINNING_MS))
-        monkeypatch.setattr(Clock, "now_ms", lambda _: self.model.now_ms)
         wait(client.put_group(Group(name="g")))
         self.judge, *self.nodes = (self.join() for _ in range(3))
 
@@ -74,8 +69,8 @@ class StoreAgainstModel(RuleBasedStateMachine):
         return self.admin.keys(self.client.store.prefix + b"*")
 
     def join(self):
-        session = Session(self.client.store)
-        self.wait(session.join(session.id.decode(), LEASE_MS, "", b"{}", b"", False, 1))
+        session = nodes.Session(self.client.store)
+        self.wait(nodes.join(session, nodes.Registration(session.id.decode(), LEASE_MS), nodes.Report()))
         return Node(session, self.model.now_ms)
 
     def is_live(self, node):
@@ -149,24 +144,26 @@ class StoreAgainstModel(RuleBasedStateMachine):
         self.model.now_ms += by_ms
         for node in (self.judge, *self.nodes):
             if not node.silent:
-                self.wait(node.session.beat(self.client.store, b"{}"))
+                self.wait(nodes.beat(self.client.store, node.session, nodes.Report()))
                 node.beat_ms = self.model.now_ms
 
     @rule(seat=seats)
     def claim(self, seat):
         node, model = self.nodes[seat], self.model
-        claim = self.wait(node.session.claim(100, sweep=True))
+        claim = self.wait(runs.claim(node.session, 100, sweep=True))
         claimed, due = (
-            {id.decode() for id in claim.ids},
+            {job.id for job in claim.jobs},
             {job.id for job in model.due() if self.is_live(node)},
         )
         assert claimed == due if model.now_ms >= self.claimed_ms + HIDDEN_MS else claimed <= due
-        plans, unreadable = planner.plan(claim, model.now_ms)
-        assert not unreadable
+        plans = claim.plan(model.now_ms)
+        assert all(plan.action == "fire" for plan in plans)
         if plans:
-            pairs = [(plan, model.plan(model.jobs[plan.job_id.decode()])) for plan in plans]
+            pairs = [(plan, model.plan(model.jobs[plan.job_id])) for plan in plans]
             # A copy of the session keeps today's fence, as a request that is delayed on its way would.
-            self.claims.append((node, copy.copy(node.session), node.resyncs, claim.edits, pairs))
+            self.claims.append(
+                (node, copy.copy(node.session), node.resyncs, claim.definitions_version, pairs)
+            )
             self.claimed_ms = model.now_ms
 
     @rule(age=ages, here=st.booleans())
@@ -174,21 +171,20 @@ class StoreAgainstModel(RuleBasedStateMachine):
         """Any claim so far, whether it is fresh, stale or already committed."""
         if age >= len(self.claims):
             return
-        node, session, resyncs, edits, pairs = self.claims[-1 - age]
-        packed = []
-        for plan, _ in pairs:
-            plan.flags = plan.flags & ~records.PLAN_HERE | (records.PLAN_HERE if here else 0)
-            packed += [plan.pack(), plan.call()]
-        letters = self.call(node, session.commit(edits, "sweep", packed))
+        node, session, resyncs, version, pairs = self.claims[-1 - age]
+        plans = [plan for plan, _ in pairs]
+        for plan in plans:
+            plan.start_here = here
+        started = self.call(node, runs.commit(session, plans, version, "sweep"))
         if node.gone or resyncs != node.resyncs:
-            assert not letters
+            assert started is None
             return
-        for (plan, expected), letter in zip(pairs, letters, strict=True):
+        for plan, expected in pairs:
             if run := self.model.commit(expected):
                 assert {plan.run_id, (run.job, run.fire_ms)}.isdisjoint(self.fires_run)
                 self.fires_run |= {plan.run_id, (run.job, run.fire_ms)}
                 run.id = plan.run_id
-            if letter == "s":
+            if plan.run_id in [one.id for one in started]:
                 assert run and here
                 self.start(run, node)
 
@@ -212,7 +208,9 @@ class StoreAgainstModel(RuleBasedStateMachine):
         """Comes back whenever Redis says that more may start soon. Then nothing may be left that could."""
         node, model = self.nodes[seat], self.model
         for _ in range(100):
-            again_ms, _, given = self.wait(node.session.take(room, 0, {"handler:work": room}))
+            given, again_ms, _ = self.wait(
+                runs.take(node.session, runs.Offer(room, {"handler:work": room}, {}))
+            )
             if not self.is_live(node):
                 assert not given
                 return
@@ -221,7 +219,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
             for one in given:
                 (run,) = (run for run in model.runs if run.id == one.id)
                 self.start(run, node)
-                assert (one.state.attempt, one.state.fire_ms) == (run.attempt, run.fire_ms)
+                assert (one.attempt, one.fire_ms) == (run.attempt, run.fire_ms)
             if len(given) == room:
                 return
             if again_ms > model.now_ms + 10:
@@ -257,12 +255,9 @@ class StoreAgainstModel(RuleBasedStateMachine):
             self.report(*result)
 
     def report(self, run, attempt, node, status, retry_ms):
-        code, wait_ms = (
-            records.STATUS_NAMES.index(status) + 1,
-            records.NEVER if retry_ms is None else retry_ms,
-        )
-        result = records.RESULT.numbers(code, attempt, self.model.now_ms, 0, wait_ms) + b"\0"
-        self.call(node, node.session.finish([run.id], [result]))
+        wait_ms = NEVER if retry_ms is None else retry_ms
+        result = runs.Result(run.id, attempt, status, self.model.now_ms, retry_ms=wait_ms)
+        self.call(node, runs.finish(node.session, [result]))
         self.model.finish(run, attempt, node, status, retry_ms)
 
     def call(self, node, request):
@@ -276,7 +271,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
     def resync(self, seat):
         node = self.nodes[seat]
         node.resyncs += 1
-        given = {(one.id, one.state.attempt) for one in self.wait(node.session.resync({}))}
+        given = {(one.id, one.attempt) for one in self.wait(runs.resync(node.session, {}))}
         assert given == {(run.id, run.attempt) for run in self.model.runs if run.node is node}
 
     @rule(seat=seats, noticed=st.booleans())
@@ -293,7 +288,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
     def reap(self, seat):
         node = self.nodes[seat]
         lost = [] if self.is_live(node) else [run for run in self.model.runs if run.node is node]
-        assert self.wait(self.judge.session.reap(node.session.id)) == len(lost)
+        assert self.wait(nodes.reap(self.judge.session, node.session.id)) == len(lost)
         for run in sorted(lost, key=lambda run: (run.ready_ms, run.id)):
             self.model.hand_on(run, died=True)
         if not self.is_live(node):
@@ -335,7 +330,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
         self.group_matches()
         self.wait(self.client.delete_group("g"))
         self.advance(4000)  # a note to look at a gate again stays until a node has looked
-        self.wait(self.judge.session.take(1, 0, {}))
+        self.wait(runs.take(self.judge.session, runs.Offer(1, {}, {})))
         left = {key.removeprefix(self.client.store.prefix).decode() for key in self.keys()}
         assert left <= KEYS_OF_NO_JOB
 
@@ -348,11 +343,11 @@ def _row(run):
 
 
 @pytest.fixture
-def new_machine(redis_server, namespace, clock, monkeypatch):
+def new_machine(redis_server, namespace, clock):
     with asyncio.Runner() as runner:
         client = Client(redis_server.url, namespace=namespace)
         wait = runner.get_loop().run_until_complete
-        yield lambda: StoreAgainstModel(wait, client, clock, redis_server.admin, monkeypatch)
+        yield lambda: StoreAgainstModel(wait, client, clock, redis_server.admin)
         wait(client.close())
 
 

@@ -12,15 +12,15 @@ import pytest
 import redis
 
 from keyspace_cron.errors import StoreRefused
-from keyspace_cron.store import private
-from keyspace_cron.store.private import PrivateRedis, find_private
-from keyspace_cron.store.url import parse_redis_url
+from keyspace_cron.store.redis import private
+from keyspace_cron.store.redis.private import PrivateRedis, find_private
+from keyspace_cron.store.redis.url import parse_redis_url
 from tests.support.servers import server_program
 
 # Stands in for a node: on Ctrl-C it makes one last write.
 USER = """
 import pathlib, signal, sys, redis
-from keyspace_cron.store.private import PrivateRedis
+from keyspace_cron.store.redis.private import PrivateRedis
 with PrivateRedis(pathlib.Path(sys.argv[1])) as server:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     client = redis.Redis.from_url(server.url, protocol=2)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.store.url import RedisUrl, parse_redis_url
+from keyspace_cron.store.redis.url import RedisUrl, parse_redis_url
 from tests.support.servers import Certificates, RedisServer
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)

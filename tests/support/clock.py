@@ -1,48 +1,36 @@
-"""Moves the time that the scripts of this process see, for one namespace, on a real Redis.
+"""Sets a namespace's clock, which the scripts read in place of Redis's own.
 
 Key expiry ignores it, so while it is ahead, jobs are found by the sweep.
 """
 
 from datetime import datetime
 
-from keyspace_cron.store import scripts, store
-from keyspace_cron.store.clock import Clock
 from keyspace_cron.timing.durations import parse_duration
 from keyspace_cron.timing.instants import parse_instant
 
-_REAL = b"local now_us = time[1] * 1000000 + time[2]\n"
-_MOVED = b"""local moved = call("HMGET", "clock:" .. prefix, "frozen_us", "shift_us")
-local now_us = tonumber(moved[1]) or time[1] * 1000000 + time[2] + (tonumber(moved[2]) or 0)
-"""
+FROZEN, SHIFT = "clock_frozen_us", "clock_shift_us"
 
 
 class MovableClock:
-    def __init__(self, admin, namespace, monkeypatch):
+    """Make it before any client connects: one that has seen the real clock trusts its reading for a while."""
+
+    def __init__(self, admin, namespace):
         self._admin = admin
-        self._key = f"clock:kcron:{{{namespace}}}:"
-        self._scripts = {}
-        monkeypatch.setattr(store, "script", self._script)
-        monkeypatch.setattr(Clock, "is_stale", True)
+        self._key = f"kcron:{{{namespace}}}:meta"
+        admin.hset(self._key, SHIFT, 0)
 
     def set(self, instant: str | datetime):
         """Let time run on from that instant."""
         seconds, micros = self._admin.time()
-        self._admin.hset(self._key, "shift_us", _micros(instant) - seconds * 10**6 - micros)
-        self._admin.hdel(self._key, "frozen_us")
+        self._admin.hset(self._key, SHIFT, _micros(instant) - seconds * 10**6 - micros)
+        self._admin.hdel(self._key, FROZEN)
 
     def freeze(self, instant: str | datetime):
-        self._admin.hset(self._key, "frozen_us", _micros(instant))
+        self._admin.hset(self._key, FROZEN, _micros(instant))
 
     def advance(self, duration):
-        field = "frozen_us" if self._admin.hexists(self._key, "frozen_us") else "shift_us"
+        field = FROZEN if self._admin.hexists(self._key, FROZEN) else SHIFT
         self._admin.hincrby(self._key, field, round(parse_duration(duration).total_seconds() * 10**6))
-
-    def _script(self, name):
-        if name not in self._scripts:
-            source = scripts.script(name).source
-            assert _REAL in source
-            self._scripts[name] = scripts.Script.of(source.replace(_REAL, _MOVED))
-        return self._scripts[name]
 
 
 def _micros(instant):

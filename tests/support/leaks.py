@@ -8,15 +8,15 @@ import asyncio
 import re
 from collections import defaultdict
 
-JOB_STATES, RUN_STATES, NODE_STATES = "state", "runs", "nodes"
+JOB_STATES, RUN_STATES, NODE_STATES = "job_states", "run_states", "nodes"
 
 # For each key, what its fields or members name. None means that they name nothing that can be removed.
 KEYS = {
-    **dict.fromkeys(["meta", "counters", "minutes", "clock"]),
+    **dict.fromkeys(["meta", "counters", "minutes"]),
     **dict.fromkeys([JOB_STATES, "spec", "due", "index", "declared", "expiry"], "job"),
     **dict.fromkeys(["failing", "failed", "last_failure"], "job"),
     **dict.fromkeys([RUN_STATES, "calls", "cancels"], "run"),
-    **dict.fromkeys([NODE_STATES, "node_reports"], "node"),
+    **dict.fromkeys([NODE_STATES, "node_reports", "node_features"], "node"),
     "broken": "record",
     "definitions": "gate",
     "gates": "gate",
@@ -24,8 +24,8 @@ KEYS = {
     "hosts": "host",
     "queues": "queue",
     # These outlive their subjects on purpose. A node's pause waits for its restart, and the next node
-    # to look clears the other two.
-    **dict.fromkeys(["paused_nodes", "manifests", "reopen"]),
+    # to look clears the others.
+    **dict.fromkeys(["paused_nodes", "manifests", "reopen", "left"]),
 }
 # For each key `<family>:<subject>`, what the subject names, and what the members name.
 KEY_FAMILIES = {
@@ -35,6 +35,7 @@ KEY_FAMILIES = {
     "failing": ("gate", "job"),
     "held": ("gate", "job"),
     "parked": ("barrier", "run"),
+    "left": (None, "job"),
     "queue": ("queue", "run"),
     "running": ("node", "run"),
     "orphans": (None, "run"),
@@ -42,7 +43,6 @@ KEY_FAMILIES = {
 }
 NOTICE_SUFFIXES = ("-failing", "-recovered")
 _KEY = re.compile(r"kcron:\{([^}]+)\}:(.*)", re.S)
-_TEST_CLOCK = "clock:kcron:"
 
 
 async def leaked_tasks():
@@ -60,7 +60,7 @@ def leaked_keys(admin):
             namespaces[namespace][name] = entries
             if has_ttl and not name.startswith("timer:"):
                 leaks.append(f"{key} has a TTL, but is no timer")
-        elif not key.startswith(_TEST_CLOCK):
+        else:
             leaks.append(f"{key} is outside every namespace")
     for namespace, keys in namespaces.items():
         leaks += [f"kcron:{{{namespace}}}:{leak}" for leak in _leftovers(keys)]

@@ -1,7 +1,7 @@
 import pytest
 
+from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.base import RunContext
-from keyspace_cron.targets.webhook.addresses import AddressRules
 from keyspace_cron.targets.webhook.request import Request
 from keyspace_cron.targets.webhook.runner import Sender
 from tests.support.receiver import Receiver

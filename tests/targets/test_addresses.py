@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.targets.webhook.addresses import AddressRules
+from keyspace_cron.targets.addresses import AddressRules
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.support.receiver import Receiver
 
 CALL = """
 import asyncio, sys
-from keyspace_cron.targets.webhook.addresses import AddressRules
+from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.base import Retry, RunContext
 from keyspace_cron.targets.webhook.request import Request
 from keyspace_cron.targets.webhook.runner import Sender

@@ -8,8 +8,8 @@ import pytest
 import trustme
 from aiohttp import web
 
+from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.base import Fail, Retry, RunContext
-from keyspace_cron.targets.webhook.addresses import AddressRules
 from keyspace_cron.targets.webhook.request import Request
 from keyspace_cron.targets.webhook.runner import Sender, retry_after_s
 from tests.support.receiver import Receiver, accept

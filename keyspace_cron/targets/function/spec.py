@@ -19,6 +19,7 @@ class HandlerSpec:
     """What the models know about handlers. `model.targets.TargetSpec` explains each member."""
 
     name = "handler"
+    runner = "keyspace_cron.targets.function.runner:FunctionRunner"
     schemes = ("handler",)
     on_every_node = False
     default_timeout = "1h"

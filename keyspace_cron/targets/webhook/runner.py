@@ -6,7 +6,7 @@ import math
 import socket
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -16,8 +16,8 @@ from typing import Any
 import aiohttp
 from aiohttp.abc import ResolveResult
 
-from keyspace_cron.targets.base import Fail, Retry, RunContext, cut
-from keyspace_cron.targets.webhook.addresses import AddressRules
+from keyspace_cron.targets.addresses import AddressRules
+from keyspace_cron.targets.base import Call, Fail, Retry, RunContext, RunnerOptions, cut
 from keyspace_cron.targets.webhook.request import Request
 
 MAX_CONNECT_S = 10
@@ -35,6 +35,20 @@ class _Refused(Exception):
 
 class _Dropped(Exception):
     """The connection was lost. Not one of aiohttp's errors, so that it does not send the request again."""
+
+
+class WebhookRunner:
+    def __init__(self, options: RunnerOptions) -> None:
+        self._sender = Sender(options.address_rules)
+
+    def call(self, call: Call) -> Awaitable[None]:
+        settings = call.settings
+        if settings.prepared is None:
+            settings.prepared = Request(settings.target_value, settings.address, settings.timeout_ms)
+        return self._sender.send(settings.prepared, call.run, settings.arguments(call.arguments)[1])
+
+    async def close(self) -> None:
+        await self._sender.close()
 
 
 class Sender:

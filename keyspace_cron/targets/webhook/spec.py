@@ -167,6 +167,7 @@ class WebhookSpec:
     """What the models know about webhooks. `model.targets.TargetSpec` explains each member."""
 
     name = "webhook"
+    runner = "keyspace_cron.targets.webhook.runner:WebhookRunner"
     schemes = ("http", "https")
     on_every_node = True
     default_timeout = "30s"

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from keyspace_cron.client.base import missing
-from keyspace_cron.client.client import Client
-from keyspace_cron.client.queries import MAX_PAGE, STATE_FILTERS
-from keyspace_cron.errors import Conflict, InvalidInput, Modified
+from keyspace_cron.client.client import MAX_PAGE, STATE_FILTERS, Client
+from keyspace_cron.errors import Conflict, InvalidInput, Modified, NotFound
 from keyspace_cron.model.base import FieldType, Model, option
 from keyspace_cron.model.fields import (
     FLAG,
@@ -130,7 +128,7 @@ class Collection:
     async def show(self, call: Call) -> Response:
         stored = await self.get(call.client, call.name)
         if stored is None:
-            raise missing(self.kind, call.name)
+            raise NotFound.named(self.kind, call.name)
         return reply(document(stored), headers={"ETag": f'"{stored.version}"'})
 
     async def create(self, call: Call) -> Response:
@@ -164,7 +162,7 @@ class Collection:
         if _is_conditional(call) and (stored := await self._expected(call, must_exist=True)):
             options["if_version"] = stored.version
         if not await self.delete(call.client, call.name, **options):
-            raise missing(self.kind, call.name)
+            raise NotFound.named(self.kind, call.name)
         return Response(204)
 
     def _fields(self, call: Call) -> dict[str, Any]:
@@ -181,7 +179,7 @@ class Collection:
         """What is stored, or None, provided that it meets the request's conditions."""
         stored = await self.get(call.client, call.name)
         if stored is None and must_exist:
-            raise missing(self.kind, call.name)
+            raise NotFound.named(self.kind, call.name)
         what = f"{self.kind} {safe_repr(call.name)}"
         matching = {"*", stored.version} if stored else set()
         if "If-Match" in call.request.headers and not matching & _tags(call, "If-Match"):
@@ -309,7 +307,7 @@ async def create_jobs(call: Call) -> Response:
 async def sync(call: Call) -> Response:
     jobs = _own(a_batch(call.body))
     if await call.client.get_group(call.name) is None:
-        raise missing("group", call.name)
+        raise NotFound.named("group", call.name)
     return reply(document(await call.client.sync(jobs, group=call.name, **dict(call.options))))
 
 
@@ -345,7 +343,7 @@ async def preview(call: Call) -> Response:
 async def job_runs(call: Call) -> Response:
     runs = await call.client.runs(call.name)
     if not runs and await call.client.get(call.name, history=0) is None:
-        raise missing("job", call.name)
+        raise NotFound.named("job", call.name)
     return _all(runs)
 
 
@@ -364,7 +362,7 @@ async def node(call: Call) -> Response:
     for found in await call.client.nodes():
         if found.name == call.name.strip():
             return reply(document(found))
-    raise missing("node", call.name)
+    raise NotFound.named("node", call.name)
 
 
 async def stats(call: Call) -> Response:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from keyspace_cron.client.base import missing
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound
 from keyspace_cron.text import counted
@@ -72,7 +71,7 @@ async def _perform(client: Client, kind: str, verb: str, name: str, given: Mappi
                 raise Conflict(f"that run of {name} had ended already")
         case "job", "remove":
             if not await client.delete(name):
-                raise missing(kind, name)
+                raise NotFound.named(kind, name)
         case "group", "pause":
             await client.pause_group(name, until=until, hold=hold)
         case "group", "resume":
@@ -80,7 +79,7 @@ async def _perform(client: Client, kind: str, verb: str, name: str, given: Mappi
         case "group" | "host", "remove":
             delete = client.delete_group if kind == "group" else client.delete_host
             if not await delete(name, with_jobs=with_jobs):
-                raise missing(kind, name)
+                raise NotFound.named(kind, name)
         case "host", "disable":
             await client.disable_host(name)
         case "host", "enable":

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from keyspace_cron.client.base import missing
+from keyspace_cron.errors import NotFound
 from keyspace_cron.model.views import Page
 from keyspace_cron.present.documents import document
 from keyspace_cron.web.dashboard import forms
@@ -48,7 +48,7 @@ async def group(visit: Visit) -> Response:
     client, name = visit.client, visit.query.get("name", "")
     stored = await client.get_group(name)
     if stored is None:
-        raise missing("group", name)
+        raise NotFound.named("group", name)
     own = document(stored.group).items()
     settings = [(field, value, "") for field, value in own if field not in ("name", "description")]
     return await visit.page(
@@ -74,7 +74,7 @@ async def _form(
     name = visit.query.get("name", "")
     stored = await get(name) if name else None
     if name and not stored:
-        raise missing(kind, name)
+        raise NotFound.named(kind, name)
     old = getattr(stored, kind).to_dict() if stored else None
     form = Form.of(visit, sections, old, stored.version if stored else "")
 

@@ -7,11 +7,8 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from keyspace_cron.client.base import missing
-from keyspace_cron.client.client import Client
-from keyspace_cron.client.fleet import refusal
-from keyspace_cron.client.queries import STATE_FILTERS
-from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.client.client import STATE_FILTERS, Client
+from keyspace_cron.errors import Conflict, InvalidInput, NotFound, Problem
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import ACTIVE
 from keyspace_cron.model.targets import DEFAULT_TARGET, unmasked
@@ -73,7 +70,7 @@ async def job(visit: Visit) -> Response:
 async def _existing(client: Client, id: str) -> StoredJob:
     if stored := await client.get(id, history=0):
         return stored
-    raise missing("job", id)
+    raise NotFound.named("job", id)
 
 
 async def job_rows(client: Client, limit: int, cursor: str = "", **filters: Any) -> Page[StoredJob]:
@@ -108,7 +105,7 @@ async def job_form(visit: Visit) -> Response:
     client, id = visit.client, visit.query.get("id", "")
     stored = await _existing(client, id) if id else None
     if stored and stored.source == "declared":
-        raise refusal("job", id, "D")
+        raise Conflict.declared("job", id)
     for_hosts = not stored and visit.query.get("for") == "hosts"
     # A job whose record cannot be read is repaired by filling in the form afresh.
     old = (stored.job.to_dict() if stored.definition else {}) if stored else None

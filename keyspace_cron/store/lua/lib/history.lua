@@ -1,62 +1,71 @@
 -- The trace that every fire leaves: a row in the job's history, and the totals behind the charts.
-local status_names = STATUS_NAMES
-local minute -- what this script adds to the current minute: runs, failures, timed runs, lateness
+local MinuteRecord = require("MinuteRecord")
+local RowRecord = require("RowRecord")
+
+local history = {}
+local added -- What this script adds to the current minute's totals.
+
+local function minute_totals()
+  added = added or { runs = 0, failures = 0, timed = 0, late_ms = 0, latest_ms = 0 }
+  return added
+end
 
 -- A damaged history must not stop the job or the rest of the batch, hence pcall.
-local function push_row(job_id, row, keep)
+local function push_row(job_id, row, limit)
   local name = key["history:"] .. job_id
-  if keep == 0 then return call("UNLINK", name) end
+  if limit == 0 then return call("UNLINK", name) end
   local length = redis.pcall("LPUSH", name, row)
-  if type(length) == "number" and length > keep then call("LTRIM", name, "0", int(keep - 1)) end
+  if type(length) == "number" and length > limit then call("LTRIM", name, "0", int(limit - 1)) end
 end
 
--- Fires that did not run. A streak with one reason is one row.
-local function record_passed(job_id, status, reason, fires, first_ms, last_ms, keep)
-  count(status_names[status], fires)
-  local name = key["history:"] .. job_id
-  local readable, newest_status, newest_reason, earlier, _, since_ms =
-    pcall(unpack_record, ROW, redis.pcall("LINDEX", name, "0"))
-  local streak = readable and newest_status == status and newest_reason == reason
-  if streak then fires, first_ms = fires + earlier, math.min(first_ms, since_ms) end
-  local row = pack(ROW, status, reason, math.min(fires, 2 ^ 32 - 1), 0, first_ms, last_ms, 0, "", "")
-  if streak then call("LSET", name, "0", row) else push_row(job_id, row, keep) end
+-- Records fires that did not run. Those that follow each other with the same reason share one row.
+function history.add_not_run(job_id, reason, fires, first_ms, last_ms, limit)
+  local name, status = key["history:"] .. job_id, reason == "late" and "missed" or "skipped"
+  count(status, fires)
+  local readable, row = pcall(RowRecord.decode, redis.pcall("LINDEX", name, "0"))
+  local is_streak = readable and row.status == status and row.not_run == reason
+  if not is_streak then row = RowRecord.new({ status = status, not_run = reason, fire_ms = first_ms }) end
+  row.amount = math.min(row.amount + fires, 2 ^ 32 - 1)
+  row.fire_ms, row.started_ms = math.min(row.fire_ms, first_ms), last_ms
+  local record = RowRecord.encode(row)
+  if is_streak then call("LSET", name, "0", record) else push_row(job_id, record, limit) end
 end
 
-local function new_minute()
-  minute = { runs = 0, failures = 0, timed = 0, late_ms = 0, latest_ms = 0 }
-  return minute
-end
-
-local function record_lateness(late_ms)
-  local totals = minute or new_minute()
-  if late_ms < 0 then late_ms = 0 end
-  totals.timed, totals.late_ms = totals.timed + 1, totals.late_ms + late_ms
-  if late_ms > totals.latest_ms then totals.latest_ms = late_ms end
-end
-
-local function record_run(run, status)
-  local row = pack(ROW, status, 0, run.attempt, run.serial, run.fire_ms, run.started_ms,
-    run.duration_ms, run.node, run.error)
-  push_row(run.job_id, row, run.keep)
-  count(status_names[status], 1)
-  local totals = minute or new_minute()
+function history.add_run(run, status)
+  local row = RowRecord.encode(RowRecord.new({
+    status = status, amount = run.attempt, trigger_nonce = run.trigger_nonce, fire_ms = run.fire_ms,
+    started_ms = run.started_ms, duration_ms = run.duration_ms, node = run.node, error = run.error,
+  }))
+  push_row(run.job_id, row, run.history_limit)
+  count(status, 1)
+  local totals = minute_totals()
   totals.runs = totals.runs + 1
-  if status == FAILED or status == TIMED_OUT or status == LOST then
+  if status == "failed" or status == "timed_out" or status == "lost" then
     totals.failures = totals.failures + 1
     hset(key.last_failure, run.job_id, row)
     zadd(key.failed, run.job_id, now)
   end
 end
 
+function history.add_lateness(late_ms)
+  local totals = minute_totals()
+  if late_ms < 0 then late_ms = 0 end
+  totals.timed, totals.late_ms = totals.timed + 1, totals.late_ms + late_ms
+  if late_ms > totals.latest_ms then totals.latest_ms = late_ms end
+end
+
 -- `minutes` is a ring: a day later, the same field is written over.
-local function write_minute()
-  if not minute then return end
+on_flush[#on_flush + 1] = function()
+  if not added then return end
   local number = math.floor(now / 60000)
   local field = int(number % 1440)
-  local readable, stored, runs, failures, timed, late_ms, latest_ms =
-    pcall(unpack_record, MINUTE, call("HGET", key.minutes, field))
-  if not readable or stored ~= number then runs, failures, timed, late_ms, latest_ms = 0, 0, 0, 0, 0 end
-  call("HSET", key.minutes, field, pack(MINUTE, number, runs + minute.runs, failures + minute.failures,
-    timed + minute.timed, late_ms + minute.late_ms, math.max(latest_ms, minute.latest_ms)))
-  minute = nil
+  local readable, minute = pcall(MinuteRecord.decode, call("HGET", key.minutes, field))
+  if not readable or minute.number ~= number then minute = MinuteRecord.new({ number = number }) end
+  for name, amount in pairs(added) do
+    minute[name] = name == "latest_ms" and math.max(minute[name], amount) or minute[name] + amount
+  end
+  call("HSET", key.minutes, field, MinuteRecord.encode(minute))
+  added = nil
 end
+
+return history

@@ -1,42 +1,29 @@
 -- An active run, and the places where it can be. `run.place` names the sorted set that holds it:
---   running:<session>   on that node
---   queue:<target>      waiting for a node, or for the time of its retry
---   parked:<gate>       stopped by a pause or a group's limits
---   ""                  in no set: behind another run of its job, under overlap=queue
-local runs, touched_queues = {}, {}
+--   running:<session>   It is on that node.
+--   queue:<name>        It waits for a node, or for the time of its retry.
+--   parked:<gate>       A pause or a group's limits stopped it.
+--   ""                  It is in no set, and waits for an earlier run of its job under overlap=queue.
+local RunRecord = require("RunRecord")
+local gates = require("gates")
+local jobs = require("jobs")
 
-local function decode_run(id, record)
-  local incarnation, fire_ms, ready_ms, started_ms, duration_ms, serial, size, attempt, keep, failures,
-    recoveries, status, flags, job_id, group, host, target, notify, place, node, error =
-    unpack_record(RUN, record)
-  return {
-    id = id, incarnation = incarnation, fire_ms = fire_ms, ready_ms = ready_ms, started_ms = started_ms,
-    duration_ms = duration_ms, serial = serial, size = size, attempt = attempt, keep = keep,
-    failures = failures, recoveries = recoveries, status = status, flags = flags, job_id = job_id,
-    group = group, host = host, target = target, notify = notify, place = place, node = node, error = error,
-  }
+local loaded, changed_queues = {}, {}
+local runs = { loaded = loaded }
+
+function runs.save(run)
+  hset(key.run_states, run.id, RunRecord.encode(run))
 end
 
-local function encode_run(run)
-  return pack(RUN, run.incarnation, run.fire_ms, run.ready_ms, run.started_ms, run.duration_ms, run.serial,
-    run.size, run.attempt, run.keep, run.failures, run.recoveries, run.status, run.flags, run.job_id,
-    run.group, run.host, run.target, run.notify, run.place, run.node, run.error)
-end
-
-local function save_run(run)
-  hset(key.runs, run.id, encode_run(run))
-end
-
--- The runs that exist and can be read, with their jobs loaded. Ids that name none are taken out of `place`.
-local function load_runs(ids, place)
+-- Returns the runs that exist and can be read, and loads their jobs. Other ids are taken out of `place`.
+function runs.load_all(ids, place)
   local found, job_ids = {}, {}
-  for index, record in ipairs(call_for("HMGET", key.runs, ids)) do
+  for index, record in ipairs(call_for("HMGET", key.run_states, ids)) do
     local id = ids[index]
-    local run = runs[id]
+    local run = loaded[id]
     if run == nil and record then
-      local readable, decoded = pcall(decode_run, id, record)
+      local readable, decoded = pcall(RunRecord.decode, record, id)
       run = readable and decoded
-      runs[id] = run
+      loaded[id] = run
     end
     if run then
       found[#found + 1], job_ids[#job_ids + 1] = run, run.job_id
@@ -45,102 +32,117 @@ local function load_runs(ids, place)
       if record then hset(key.broken, "run:" .. id, "the run's record cannot be read") end
     end
   end
-  load_jobs(job_ids)
+  jobs.load_all(job_ids)
   return found
 end
 
-local function active_runs(job)
+function runs.of(job)
   local ids = {}
   for id in job.runs:gmatch("%S+") do ids[#ids + 1] = id end
-  return load_runs(ids)
+  return runs.load_all(ids)
 end
 
--- The run's job, unless that was deleted; a new job with the same id is another incarnation.
-local function job_of(run)
-  local job = jobs[run.job_id]
+-- Returns the run's job, unless that was deleted. A new job with the same id is another incarnation.
+function runs.job_of(run)
+  local job = jobs.loaded[run.job_id]
   return job and job.incarnation == run.incarnation and job
 end
 
-local function is_running(run)
-  return band(run.flags, RUN_RUNNING) ~= 0
+function runs.is_running(run)
+  return band(run.flags, RunFlag.RUNNING) ~= 0
 end
 
-local function leave_place(run)
+-- A queue is named for its target. Runs that need a feature of a later release have a queue of their own.
+local function queue_of(run)
+  return run.needs == "" and run.target or "needs " .. run.needs .. " " .. run.target
+end
+
+-- Returns the target of a queue, and the feature that its runs need, if any.
+function runs.parse_queue(name)
+  local feature, target = name:match("^needs (%S+) (.*)")
+  return target or name, feature
+end
+
+-- Notes that the queue's first run may be another now, so that `queues` is brought up to date.
+function runs.queue_changed(name)
+  changed_queues[name] = true
+end
+
+function runs.leave_place(run)
   if run.place == "" then return end
   zadd(key[run.place], run.id, false)
-  if is_running(run) then
-    run.flags = run.flags - RUN_RUNNING
-    if run.group ~= "" then refund_group(run.group) end
-  elseif run.place == "queue:" .. run.target then
-    touched_queues[run.target] = true
+  if runs.is_running(run) then
+    run.flags = run.flags - RunFlag.RUNNING
+    if run.group ~= "" then gates.count_stop(run.group) end
+  elseif run.place == "queue:" .. queue_of(run) then
+    changed_queues[queue_of(run)] = true
   end
   run.place = ""
 end
 
 local function move(run, place)
-  if run.place ~= "" then leave_place(run) end
+  if run.place ~= "" then runs.leave_place(run) end
   run.place = place
   zadd(key[place], run.id, run.ready_ms)
 end
 
-local function enqueue(run)
-  move(run, "queue:" .. run.target)
-  touched_queues[run.target] = true
-  save_run(run)
+function runs.enqueue(run)
+  local queue = queue_of(run)
+  move(run, "queue:" .. queue)
+  changed_queues[queue] = true
+  runs.save(run)
 end
 
-local function park(run, gate_name, until_ms)
+function runs.park(run, gate_name, until_ms)
   move(run, "parked:" .. gate_name)
-  reopen_at(gate_name, until_ms)
-  save_run(run)
+  gates.reopen_at(gate_name, until_ms)
+  runs.save(run)
 end
 
-local function start(run, node)
+function runs.start(run, node)
   move(run, node.place)
-  if run.attempt > 0 then set_flag(run, RUN_RETRYING + RUN_OVERDUE, false) end
-  run.flags = run.flags + RUN_RUNNING
+  if run.attempt > 0 then set_flag(run, RunFlag.RETRYING + RunFlag.OVERDUE, false) end
+  run.flags = run.flags + RunFlag.RUNNING
   run.attempt, run.started_ms, run.duration_ms, run.node = run.attempt + 1, now, 0, node.name
-  if run.group ~= "" then charge_group(run.group) end
-  save_run(run)
+  if run.group ~= "" then gates.count_start(run.group) end
+  runs.save(run)
 end
 
--- A run that is in no place yet. Its call, the definition that it keeps, is text that Lua never decodes.
-local function new_run(id, job, plan, call_text)
-  hset(key.calls, id, call_text)
-  return {
-    id = id, incarnation = job.incarnation, fire_ms = plan.fire_ms, ready_ms = now, started_ms = 0,
-    duration_ms = 0, serial = plan.serial, size = #call_text, attempt = 0, keep = plan.keep, failures = 0,
-    recoveries = 0, status = 0, flags = plan.run_flags, job_id = job.id, group = job.group, host = job.host,
-    target = plan.target, notify = plan.notify, place = "", node = "", error = "",
-  }
+-- Makes the run of a plan, in no place yet. Its call is the definition that it keeps, which Lua never decodes.
+function runs.new(job, plan, call_text)
+  hset(key.calls, plan.run_id, call_text)
+  return RunRecord.new({
+    id = plan.run_id, cause = plan.cause, trigger_nonce = plan.trigger_nonce, fire_ms = plan.fire_ms,
+    target = plan.target, notify = plan.notify, history_limit = plan.history_limit, flags = plan.run_flags,
+    job_id = job.id, incarnation = job.incarnation, group = job.group, host = job.host,
+    size = #call_text, ready_ms = now, attempt = 0, place = "", needs = "",
+  })
 end
 
--- What a node needs to make attempts: {id, record, call, ...}
-local function with_calls(started)
-  local ids, reply = {}, {}
-  for index, run in ipairs(started) do ids[index] = run.id end
-  for index, call_text in ipairs(call_for("HMGET", key.calls, ids)) do
-    reply[3 * index - 2], reply[3 * index - 1], reply[3 * index] = ids[index], encode_run(started[index]), call_text or ""
-  end
+-- Returns {id, record, ...} for a reply.
+function runs.with_records(list)
+  local reply = {}
+  for index, run in ipairs(list) do reply[2 * index - 1], reply[2 * index] = run.id, RunRecord.encode(run) end
   return reply
 end
 
--- `queues` has each target that runs wait for, scored by the first of them.
-local function index_queues()
-  for target in pairs(touched_queues) do
-    local first_ms = head(key["queue:" .. target])
-    if first_ms < (tonumber(call("ZSCORE", key.queues, target)) or NEVER) then announce_take(first_ms) end
-    zadd(key.queues, target, first_ms < NEVER and first_ms)
-  end
-  touched_queues = {}
+-- Returns what a node needs to make attempts: {{id, record, ...}, {call, ...}}.
+function runs.with_calls(list)
+  local ids = {}
+  for index, run in ipairs(list) do ids[index] = run.id end
+  return { runs.with_records(list), call_for("HMGET", key.calls, ids) }
 end
 
-local function flush()
-  write_gathered()
-  if next(touched_queues) then
-    index_queues()
-    write_gathered()
+-- `queues` has each queue that holds runs, scored by the time at which its first run is ready.
+on_flush[#on_flush + 1] = function()
+  if not next(changed_queues) then return end
+  for name in pairs(changed_queues) do
+    local first_ms = head(key["queue:" .. name])
+    if first_ms < (tonumber(call("ZSCORE", key.queues, name)) or NEVER) then announce_take(first_ms) end
+    zadd(key.queues, name, first_ms < NEVER and first_ms)
   end
-  write_minute()
-  write_timers()
+  changed_queues = {}
+  write_gathered()
 end
+
+return runs

@@ -1,5 +1,6 @@
--- Writes are gathered and sent with one command a key, which is what makes a batch cheap.
--- A value or score of `false` removes. Nothing gathered is visible to a read until `write_gathered`.
+-- How every script writes and replies.
+-- Writes are gathered and then sent with one command a key, which is what makes a batch cheap.
+-- A value or score of `false` removes the entry. No read sees a gathered write before `flush`.
 local hashes, sorted_sets, counters = {}, {}, {}
 local counted = {} -- {counter, amount, ...} for the reply
 
@@ -17,7 +18,7 @@ local function count(name, amount)
   counters[name] = (counters[name] or 0) + amount
 end
 
-local function send(command, name, list, length)
+local function send_in_parts(command, name, list, length)
   for first = 1, length, 2000 do
     call(command, name, unpack(list, first, math.min(first + 1999, length)))
   end
@@ -31,13 +32,16 @@ local function write_each(gathered, add, remove)
       if not value then
         removed_length = removed_length + 1
         removed[removed_length] = field
+      elseif scored then
+        added[added_length + 1], added[added_length + 2] = int_texts[value] or int(value), field
+        added_length = added_length + 2
       else
-        if scored then field, value = texts[value] or int(value), field end
-        added[added_length + 1], added[added_length + 2], added_length = field, value, added_length + 2
+        added[added_length + 1], added[added_length + 2] = field, value
+        added_length = added_length + 2
       end
     end
-    send(add, name, added, added_length)
-    send(remove, name, removed, removed_length)
+    send_in_parts(add, name, added, added_length)
+    send_in_parts(remove, name, removed, removed_length)
   end
 end
 
@@ -52,10 +56,41 @@ local function write_gathered()
   hashes, sorted_sets, counters = {}, {}, {}
 end
 
--- What nodes should hear of: the earliest fire that this script armed, the earliest moment at which it
--- gave a waiting run a chance, and whether they should renew their leases now to learn of something else.
-local news = { due_ms = NEVER, due_job = "", take_ms = NEVER, beat = false }
+-- A module that gathers writes of its own adds the function that sends them.
+local on_flush = {}
+
+local function flush()
+  write_gathered()
+  for _, write in ipairs(on_flush) do write() end
+end
+
+-- What nodes should hear of: the earliest fire that this script armed, the earliest moment at which a
+-- waiting run may start because of it, and whether they should send a heartbeat now to learn of the rest.
+local wake = { due_ms = NEVER, due_job = "", take_ms = NEVER, beat = false }
 
 local function announce_take(at_ms)
-  news.take_ms = math.min(news.take_ms, at_ms)
+  wake.take_ms = math.min(wake.take_ms, at_ms)
+end
+
+-- Runs the script's body, writes what it gathered, and tells the nodes. Every reply holds the time (µs),
+-- the state of the clock, the wake message, what was counted, and last the body's own answer.
+local function respond(body, in_any_format)
+  if stored_format and not in_any_format then
+    local format = tonumber(stored_format) or math.huge
+    if format > FORMAT then return redis.error_reply("KCRON_FORMAT " .. stored_format .. " " .. int(FORMAT)) end
+    if format < FORMAT or migrating then return redis.error_reply("KCRON_MIGRATE") end
+  end
+  local answer = body()
+  if type(answer) == "table" and answer.err then return answer end
+
+  -- Nodes sweep every second, so they only need telling of what comes sooner, and before all that they know.
+  local soon_ms = now + 2000
+  local tell_due = wake.due_ms < soon_ms and wake.due_ms < head(key.due)
+  flush()
+  if tell_due or wake.take_ms < soon_ms or wake.beat then
+    redis.pcall("PUBLISH", key.wake, string.format("%d %d %d %s",
+      wake.beat and 1 or 0, wake.take_ms, tell_due and wake.due_ms or NEVER, wake.due_job))
+  end
+  local clock = frozen_us and "frozen" or shift_us and "shifted" or "real"
+  return { now_us, clock, wake.take_ms, wake.due_ms, wake.due_job, counted, answer or false }
 end

@@ -1,0 +1,190 @@
+"""Checks what a client is given before anything is stored, and names each mistake by its place."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, get_args
+
+from keyspace_cron.errors import Conflict, InvalidInput, Problem, StoreRefused
+from keyspace_cron.model import settings
+from keyspace_cron.model.base import MAX_PROBLEMS
+from keyspace_cron.model.group import Group
+from keyspace_cron.model.job import Job, without_delay
+from keyspace_cron.model.settings import Fields, check_with_group
+from keyspace_cron.model.targets import missing_host, target_of
+from keyspace_cron.model.views import Definitions, Pause
+from keyspace_cron.store import Store, groups, jobs
+from keyspace_cron.text import nearest, safe_repr
+from keyspace_cron.timing.durations import parse_duration
+from keyspace_cron.timing.instants import from_ms, parse_instant
+from keyspace_cron.timing.kinds import KINDS
+from keyspace_cron.timing.schedule import Schedule
+
+JobLike = Job | Mapping[str, Any]
+Until = datetime | timedelta | str | None
+Rejected = dict[int, InvalidInput]  # by position
+_YIELD_EVERY_S = 0.001
+_KINDS_WITH_EXTRAS = frozenset(name for name, kind in KINDS.items() if kind.needs_extra)
+
+
+def clean(name: object, place: str = "id") -> str:
+    """A name to look something up by, spelt as it would have been stored."""
+    if not isinstance(name, str):
+        raise InvalidInput.at(place, f"must be text, not {safe_repr(name)}")
+    # Names are stored without the spaces around them, but ids are stored exactly.
+    return (name if place in ("id", "cursor") else name.strip()).encode(errors="replace").decode()
+
+
+def clean_all(names: Iterable[str], list_place: str, place: str) -> list[str]:
+    if isinstance(names, str):
+        raise InvalidInput.at(list_place, f"must be a list; write [{safe_repr(names)}]")
+    return [clean(name, place) for name in names]
+
+
+def within(place: str, number: int, lowest: int, highest: int) -> int:
+    if not lowest <= number <= highest:
+        raise InvalidInput.at(place, f"{safe_repr(number)} is not from {lowest} to {highest}")
+    return number
+
+
+async def read_pause(store: Store, until: Until, hold: bool) -> Pause:
+    """`until` is a time, a duration from now, or None for a pause that lasts until it is resumed."""
+    if until is None:
+        return Pause(None, hold)
+    now = from_ms(await store.now_ms())
+    try:
+        end = _end_of_pause(until, now)
+    except (ValueError, OverflowError) as error:
+        fix = "give a time with its offset, such as 2030-01-31T18:00Z, or a duration, such as 2h"
+        raise InvalidInput.at("until", f"{safe_repr(str(until))} will not do; {fix}") from error
+    if end <= now:
+        raise InvalidInput.at("until", f"{end.isoformat()} is past; give a time in the future")
+    return Pause(end, hold)
+
+
+def _end_of_pause(until: datetime | timedelta | str, now: datetime) -> datetime:
+    if isinstance(until, str):
+        with suppress(ValueError):
+            until = parse_duration(until)
+    return parse_instant(until, None) if isinstance(until, str | datetime) else now + parse_duration(until)
+
+
+def raise_all(rejected: Rejected, place: Callable[[int], str] = "[{}]".format) -> None:
+    positions = sorted(rejected)[:MAX_PROBLEMS]
+    problems = [problem for position in positions for problem in rejected[position].within(place(position))]
+    if len(rejected) > MAX_PROBLEMS:
+        problems.append(Problem("", "and more"))
+    if problems:
+        raise InvalidInput(problems)
+
+
+def as_stored(fields: Fields, now_ms: int) -> Fields:
+    """The fields to store for a job. One that needs a missing library is refused now, not half way."""
+    if not _KINDS_WITH_EXTRAS.isdisjoint(fields):
+        try:
+            Schedule(fields)
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
+    return without_delay(fields, now_ms)
+
+
+async def check_jobs(
+    store: Store, given: Iterable[JobLike], read: Callable[[JobLike], Fields], *, thorough: bool = False
+) -> tuple[dict[int, Fields], Rejected]:
+    """The good jobs and the mistakes, by position. Unless `thorough`, it stops after many mistakes."""
+    checked: dict[int, Fields] = {}
+    rejected: Rejected = {}
+    positions: dict[str, int] = {}
+    now_ms, yield_s = await store.now_ms(), time.monotonic() + _YIELD_EVERY_S
+    for position, job in enumerate(given):
+        try:
+            fields = as_stored(read(job), now_ms)
+            if (first := positions.setdefault(fields["id"], position)) != position:
+                raise InvalidInput.at(
+                    "id", f"{safe_repr(fields['id'])} is also the id of item {first}; keep one"
+                )
+            checked[position] = fields
+        except InvalidInput as error:
+            rejected[position] = error
+            if len(rejected) > MAX_PROBLEMS and not thorough:
+                break
+        if time.monotonic() > yield_s:
+            await asyncio.sleep(0)  # A node may share this event loop.
+            yield_s = time.monotonic() + _YIELD_EVERY_S
+    rejected |= await check_references(store, checked)
+    for position in rejected:
+        checked.pop(position, None)
+    return checked, rejected
+
+
+async def check_definitions(store: Store, definitions: Definitions) -> list[Fields]:
+    """Check the jobs of a file against its groups and hosts and the stored ones, and return their fields."""
+    now_ms = await store.now_ms()
+    checked = {position: as_stored(job.canonical, now_ms) for position, job in enumerate(definitions.jobs)}
+    new_groups = {group.name: group.canonical for group in definitions.groups}
+    rejected = await check_references(store, checked, new_groups, {host.name for host in definitions.hosts})
+    raise_all(rejected, lambda position: f"jobs.{definitions.jobs[position].id}")
+    return list(checked.values())
+
+
+async def check_references(
+    store: Store,
+    given: Mapping[int, Fields],
+    new_groups: Mapping[str, Fields] = {},
+    new_hosts: Collection[str] = (),
+) -> Rejected:
+    """Check jobs against the stored groups and hosts, and the new ones that are about to be stored."""
+    members = {position: job for position, job in given.items() if "group" in job or "host" in job}
+    if not members:
+        return {}
+    group_names = {job["group"] for job in members.values() if "group" in job}.difference(new_groups)
+    host_names = {job["host"] for job in members.values() if "host" in job}.difference(new_hosts)
+    all_groups = {**await groups.group_fields(store, list(group_names)), **new_groups}
+    hosts = {*await groups.existing(store, "host", list(host_names)), *new_hosts}
+    is_complete = group_names <= all_groups.keys() and host_names <= hosts
+    absent = _no_such if is_complete else await absence_explainer(store)
+    return dict(settings.check_references(members, all_groups, hosts, absent))
+
+
+async def absence_explainer(store: Store) -> Callable[[str, str], str]:
+    """Words the mistake of naming an unknown group or host. Only the first few mistakes get a guess."""
+    stored = {kind: await groups.names_page(store, kind, "", 1000) for kind in get_args(groups.Kind)}
+    mistakes = itertools.count()
+    return lambda kind, name: _no_such(
+        kind, name, nearest(name, stored[kind]) if next(mistakes) < 5 else None
+    )
+
+
+def _no_such(kind: str, name: str, guess: str | None = None) -> str:
+    fix = f"did you mean {safe_repr(guess)}?" if guess else f"store the {kind} first"
+    return f"there is no {kind} {safe_repr(name)}; {fix}"
+
+
+async def check_group_edit(store: Store, group: Group, replaced: Collection[str] = ()) -> None:
+    """Refuse an edit that would leave one of the group's jobs, other than those `replaced`, unable to run."""
+    try:
+        old = (await groups.group_fields(store, [group.name])).get(group.name)
+    except StoreRefused:
+        return  # The stored group is damaged, and this edit repairs it.
+    if old is None or _demands(group.canonical) <= _demands(old):
+        return
+    async for stored in jobs.each(store, jobs.Filter(group=group.name)):
+        try:
+            if stored.definition and stored.id not in replaced:
+                check_with_group(stored.job.canonical, group.canonical)
+        except InvalidInput as error:
+            raise Conflict(f"that edit would break job {safe_repr(stored.id)}: {error}") from None
+
+
+def _demands(group: Fields) -> set[object]:
+    """What a group asks of its jobs. Only an edit that asks for more has to read them."""
+    demands: set[object] = set(missing_host(group))
+    target = target_of(group)
+    if target is None:
+        demands.add("a target")
+    elif not target.takes_args:
+        demands.add("no args")
+    return demands

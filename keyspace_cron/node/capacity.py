@@ -1,0 +1,57 @@
+"""How many more runs a node can start, in all and for each target."""
+
+from collections.abc import Callable, Mapping
+
+from keyspace_cron.model.targets import TARGETS
+from keyspace_cron.store.runs import Offer
+
+ORIGIN_LIMIT = 100
+# Many dead origins could fill a node. Its last tenth is given out in small shares, so that others get some.
+CROWDED_ORIGIN_LIMIT = 5
+_OPEN_SCHEMES = [scheme for target in TARGETS.values() if target.on_every_node for scheme in target.schemes]
+
+
+class Capacity:
+    """Targets are named by their queues. A handler has its own limit, and all origins have the same one."""
+
+    def __init__(self, concurrency: int, handlers: Mapping[str, int]) -> None:
+        self.concurrency = self.free = concurrency
+        self.handlers = dict(handlers)
+        self.on_release: Callable[[str], None] | None = None
+        self._limits = {TARGETS["handler"].queue(name, None): limit for name, limit in handlers.items()}
+        self._used: dict[str, int] = {}
+        self._reserve = max(concurrency - ORIGIN_LIMIT, 0) // 9
+
+    def free_for(self, queue: str) -> int:
+        limit = self._limits.get(queue)
+        if limit is None:
+            limit = self._origin_limit() if queue.partition(":")[0] in _OPEN_SCHEMES else 0
+        return min(limit - self._used.get(queue, 0), self.free)
+
+    def occupy(self, queue: str) -> None:
+        self.free -= 1
+        self._used[queue] = self._used.get(queue, 0) + 1
+
+    def release(self, queue: str) -> None:
+        self.free += 1
+        if used := self._used[queue] - 1:
+            self._used[queue] = used
+        else:
+            del self._used[queue]
+        if self.on_release:
+            self.on_release(queue)
+
+    @property
+    def has_just_left_reserve(self) -> bool:
+        """Whether the last release raised the limit of every origin."""
+        return self.free == self._reserve + 1
+
+    def offer(self) -> Offer:
+        return Offer(
+            total=self.free - self._reserve if self.free > self._reserve else self.free,
+            by_queue={queue: self.free_for(queue) for queue in (*self._limits, *self._used)},
+            by_scheme=dict.fromkeys(_OPEN_SCHEMES, self._origin_limit()),
+        )
+
+    def _origin_limit(self) -> int:
+        return ORIGIN_LIMIT if self.free > self._reserve else CROWDED_ORIGIN_LIMIT

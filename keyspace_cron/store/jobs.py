@@ -1,0 +1,319 @@
+"""Storing, reading, pausing and deleting jobs. The scripts are in `lua/jobs/`, each under its contract."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, cast
+
+from keyspace_cron.errors import Conflict, InvalidInput, NotFound
+from keyspace_cron.model.run import Run
+from keyspace_cron.model.settings import Fields
+from keyspace_cron.model.views import JobState, Page, Pause, Progress, Source, StoredJob, WriteResult
+from keyspace_cron.store import groups, planner, runs, specs
+from keyspace_cron.store.groups import Kind, Mode, gate_name, pause_of, refusal
+from keyspace_cron.store.namespace import Store, pairs, text
+from keyspace_cron.store.planner import Plan, Plannable
+from keyspace_cron.store.records import DAMAGE
+from keyspace_cron.store.schema import BATCH_BYTES, ENTRY, GATE, JOB, NEVER, PLAN, EntryRecord, JobFlag
+from keyspace_cron.store.specs import UnknownFeature
+from keyspace_cron.text import safe_repr
+from keyspace_cron.timing.instants import from_ms
+
+Advance = Callable[[int], object]  # It is told how many more jobs are done.
+ALL_ROWS = -1
+BATCH_JOBS = 500
+_SEARCH_S = 0.05
+_WRITE_RESULTS: dict[bytes, WriteResult] = {
+    b"created": "created",
+    b"changed": "changed",
+    b"unchanged": "unchanged",
+}
+
+
+class Filter(NamedTuple):
+    group: str = ""
+    host: str = ""
+    state: str = ""  # a job's state, or "failing"
+    search: str = ""  # text in the id
+
+
+_EVERY_JOB = Filter()
+
+
+@dataclass(slots=True)
+class _Batch:
+    """As many jobs as one script stores."""
+
+    entries: list[EntryRecord] = field(default_factory=list)
+    specs: list[bytes] = field(default_factory=list)
+
+
+async def put(
+    store: Store,
+    jobs: Collection[Fields],
+    source: Source,
+    mode: Mode = "write",
+    *,
+    manifest: str = "",
+    version: str = "",
+    progress: Mapping[str, Progress] = {},
+    advance: Advance | None = None,
+) -> list[WriteResult]:
+    """Store checked jobs. Each batch is atomic, and the first one that is refused raises."""
+    await store.check_eviction()
+    await store.now_ms()
+
+    async def send(batch: _Batch) -> list[WriteResult]:
+        results = await _put_batch(store, batch, mode, manifest, version)
+        if advance:
+            advance(len(results))
+        return results
+
+    # Redis works on one batch and has another waiting, while a third is being made.
+    sent: list[asyncio.Task[list[WriteResult]]] = []
+    try:
+        for batch in _batches(store, jobs, source, progress):
+            if len(batch.entries) == len(jobs):
+                return await send(batch)
+            if not sent and mode == "write" and not manifest:
+                await refuse_declared(store, jobs)
+            if len(sent) > 1:
+                await sent[-2]
+            sent.append(asyncio.create_task(send(batch)))
+            await asyncio.sleep(0)
+        return [result for task in sent for result in await task]
+    finally:
+        await asyncio.gather(*sent[-2:], return_exceptions=True)
+
+
+async def refuse_declared(store: Store, jobs: Collection[Fields]) -> None:
+    """Raise now if any of these would change a declared job, instead of after some batches are written."""
+    if declared := {id async for ids in store.names("declared") for id in ids}:
+        await put(store, [fields for fields in jobs if fields["id"] in declared], "client", "check")
+
+
+def version_of(fields: Fields) -> str:
+    """The version that a job would have if it were stored."""
+    return specs.version_of(b"\n".join(specs.spec_lines(fields)))
+
+
+def _batches(
+    store: Store, jobs: Collection[Fields], source: Source, progress: Mapping[str, Progress]
+) -> Iterator[_Batch]:
+    """Each batch is made when it is asked for, so that its first fires are up to date."""
+    batch, size, now_ms = _Batch(), 0, store.clock.now_ms()
+    # What cannot be atomic anyway goes in smaller batches, which hold Redis up less.
+    most = BATCH_JOBS if len(jobs) <= BATCH_JOBS else BATCH_JOBS // 2
+    for fields in jobs:
+        lines = specs.spec_lines(fields)
+        spec = b"\n".join(lines)
+        size += len(spec)
+        if size > BATCH_BYTES or len(batch.entries) == most:
+            yield batch
+            batch, size, now_ms = _Batch(), len(spec), store.clock.now_ms()
+        entry = planner.plan_entry(fields, specs.schedule_of(lines[0]), source, now_ms)
+        if entry.job_id in progress:
+            planner.restore_entry(entry, progress[entry.job_id])
+        batch.entries.append(entry)
+        batch.specs.append(spec)
+    if batch.entries:
+        yield batch
+
+
+async def _put_batch(
+    store: Store, batch: _Batch, mode: Mode, manifest: str, version: str
+) -> list[WriteResult]:
+    while True:
+        arguments = [b""] * (2 * len(batch.specs))
+        arguments[::2], arguments[1::2] = map(ENTRY.encode, batch.entries), batch.specs
+        outcomes, to_replan = await store.run("jobs/put", mode, manifest, version, *arguments)
+        if not to_replan:
+            break
+        for position, old_spec, old_record in to_replan:
+            entry, spec = batch.entries[position - 1], batch.specs[position - 1]
+            planner.replan_entry(entry, spec, old_spec or b"", JOB.decode(old_record), store.clock.now_ms())
+    try:
+        return [_WRITE_RESULTS[outcome] for outcome in outcomes]
+    except KeyError as error:
+        outcome, job_id = text(error.args[0]), batch.entries[outcomes.index(error.args[0])].job_id
+    if kind := {"unknown_group": "group", "unknown_host": "host"}.get(outcome):
+        raise InvalidInput.at(kind, f"was removed while {safe_repr(job_id)} was being stored")
+    raise refusal("job", job_id, outcome)
+
+
+async def delete(store: Store, job_id: str, version: str) -> bool:
+    outcome = text((await store.run("jobs/delete", version, "", job_id))[0])
+    if outcome not in ("deleted", "absent"):
+        raise refusal("job", job_id, outcome)
+    return outcome == "deleted"
+
+
+async def delete_many(store: Store, ids: Sequence[str], owner: tuple[Kind, str] | None = None) -> list[str]:
+    """Returns the ids of those deleted. With `owner`, only the jobs of that group or host are."""
+    deleted, done = [], 0
+    while batch := ids[done : done + BATCH_JOBS // 2]:
+        outcomes = await store.run("jobs/delete", "", gate_name(*owner) if owner else "", *batch)
+        deleted += [id for id, outcome in zip(batch, outcomes, strict=False) if outcome == b"deleted"]
+        done += len(outcomes)
+    return deleted
+
+
+async def tidy(store: Store) -> bool:
+    """Remove or retire a batch of the jobs whose time has come, and say whether more are left."""
+    return bool(await store.run("jobs/tidy") == b"more")
+
+
+async def set_pause(store: Store, kind: Kind | Literal["job"], name: str, pause: Pause | None) -> None:
+    """Pause a job, a group or a host, or with None, resume it."""
+    hold = "hold" if pause and pause.hold else ""
+    if await store.run("jobs/pause", kind, name, planner.paused_until_ms(pause), hold) == b"absent":
+        raise NotFound.named(kind, name)
+
+
+async def trigger(store: Store, job_id: str) -> Run:
+    outcome = b"stale"
+    while outcome == b"stale":
+        plan = await _plan(store, job_id, lambda job: planner.plan_trigger(job, store.clock.now_ms()))
+        outcome = await store.run("runs/trigger", PLAN.encode(plan), plan.text)
+    run = Run(plan.run_id, job_id, "waiting", from_ms(plan.fire_ms), cause="trigger")
+    if outcome == b"skipped":
+        run.status, run.not_run = "skipped", "overlap"
+    return run
+
+
+async def skip_next(store: Store, job_id: str) -> datetime:
+    while True:
+        plan = await _plan(store, job_id, planner.plan_skip)
+        if plan.fire_ms == NEVER:
+            raise Conflict(f"job {safe_repr(job_id)} has no next fire to skip")
+        if await store.run("jobs/skip", PLAN.encode(plan)) == b"skipped":
+            return from_ms(plan.fire_ms)
+
+
+async def _plan(store: Store, job_id: str, make: Callable[[Plannable], Plan]) -> Plan:
+    """Read a job with its group and host, and plan something that an operator asked of it."""
+    _, _, found = await store.run("jobs/read", 0, "ids", job_id)
+    if not found:
+        raise NotFound.named("job", job_id)
+    _, _, spec, packed, *_ = found[0]
+    stored, subject = _stored_job(found[0], {}), f"job {safe_repr(job_id)}"
+    if stored.state in ("broken", "retired"):
+        raise Conflict(f"{subject} is {stored.state}: {stored.problem or 'no live node declares it'}")
+    record = JOB.decode(packed)
+    group = await groups.definition(store, "group", record.group)
+    host = await groups.definition(store, "host", record.host)
+    try:
+        return make(Plannable(job_id, record, spec, group, host))
+    except UnknownFeature as error:
+        raise UnknownFeature(error.feature, subject) from None
+
+
+async def get(store: Store, ids: Sequence[str], history: int) -> list[StoredJob]:
+    """Those that exist, in the order asked, each with so many rows of its history."""
+    found: list[StoredJob] = []
+    done = 0
+    while batch := ids[done : done + BATCH_JOBS]:
+        part = await _read(store, history, "ids", *batch)
+        found += part.items
+        done += len(batch) if part.next is None else batch.index(part.next) + 1
+    return found
+
+
+async def page(store: Store, wanted: Filter, after: str, limit: int, history: int) -> Page[StoredJob]:
+    """Jobs in order of id. A filter that has no index of its own gives a short page if it takes too long."""
+    group, host, state, search = wanted
+    listing, state = ("failing", "") if state == "failing" else ("index", state)
+    if host:
+        listing = f"{listing}:{gate_name('host', host)}"
+    elif group:
+        listing, group = f"{listing}:{gate_name('group', group)}", ""
+    found: Page[StoredJob] = Page([], after)
+    give_up_s = time.monotonic() + _SEARCH_S
+    while found.next is not None and len(found.items) < limit:
+        most = min(limit - len(found.items), BATCH_JOBS // 2)
+        part = await _read(store, history, "page", listing, found.next, most, state, search, group)
+        found.items += part.items
+        found.next = part.next
+        if (state or search or group) and time.monotonic() > give_up_s:
+            break
+    return found
+
+
+async def each(store: Store, wanted: Filter = _EVERY_JOB, history: int = 0) -> AsyncIterator[StoredJob]:
+    after: str | None = ""
+    while after is not None:
+        found = await page(store, wanted, after, BATCH_JOBS // 2, history)
+        for stored in found.items:
+            yield stored
+        after = found.next
+
+
+async def ids_of(store: Store, kind: Kind, name: str) -> list[str]:
+    """The ids of the jobs in a group or on a host, in order."""
+    return [id async for ids in store.names(f"index:{gate_name(kind, name)}") for id in ids]
+
+
+async def groups_of(store: Store, ids: Sequence[str]) -> dict[str, str]:
+    """The group of each of these jobs that exists, or "" if it has none."""
+    found = {}
+    for first in range(0, len(ids), BATCH_JOBS):
+        batch = ids[first : first + BATCH_JOBS]
+        for id, packed in zip(batch, await store.read("HMGET", "job_states", *batch), strict=True):
+            with suppress(*DAMAGE):
+                found[id] = JOB.decode(packed).group
+    return found
+
+
+async def next_to_fire(store: Store, count: int) -> list[str]:
+    return list(map(text, await store.read("ZRANGE", "due", 0, count - 1)))
+
+
+async def _read(store: Store, history: int, *selection: str | int) -> Page[StoredJob]:
+    after, gates, found = await store.run("jobs/read", history, *selection)
+    pauses = {text(name): pause_of(GATE.decode(packed)) for name, packed in pairs(gates)}
+    return Page([_stored_job(reply, pauses) for reply in found], after and text(after))
+
+
+def _stored_job(reply: list[Any], pauses: Mapping[str, Pause]) -> StoredJob:
+    job_id, state, spec, packed, problem, history, active = reply
+    stored = StoredJob(text(job_id), None, cast("JobState", text(state)), problem=problem and text(problem))
+    stored.version = specs.version_of(spec or b"")
+    try:
+        stored.definition = specs.job_of(stored.id, spec or b"")
+    except UnknownFeature as error:
+        stored.needs, stored.problem = error.feature, str(error)
+    except DAMAGE:
+        stored.state = "broken"
+    if stored.state == "broken" and not stored.problem:
+        stored.problem = "its record cannot be read; store the job again to repair it"
+    if packed is None:
+        return stored
+
+    record = JOB.decode(packed)
+    if record.fire_ms != NEVER and record.flags & JobFlag.RETIRED:
+        stored.dormant_fire = from_ms(record.fire_ms)
+    elif record.fire_ms != NEVER:
+        stored.next_fire = from_ms(record.fire_ms)
+    if record.last_fire_ms >= 0:
+        stored.last_fire = from_ms(record.last_fire_ms)
+    if record.flags & JobFlag.KEPT:
+        stored.source = "declared" if record.flags & JobFlag.DECLARED else "file"
+    stored.failing, stored.run_count = bool(record.flags & JobFlag.FAILING), record.run_count
+    if history:
+        stored.history = runs.history_of(stored.id, record.incarnation, history)
+    if active:
+        stored.active = runs.active_of(active)
+    if pauses:
+        # The job's own pause comes last, so that it is the one that is reported.
+        gates: dict[Kind | Literal["job"], str] = {
+            "host": record.host,
+            "group": record.group,
+            "job": stored.id,
+        }
+        for kind, name in gates.items():
+            if pause := pauses.get(gate_name(kind, name)):
+                stored.pause, stored.paused_by = pause, kind
+    return stored

@@ -1,0 +1,43 @@
+-- Store a group or a host. Its jobs are not touched, because each fire reads the definition when it is claimed.
+-- ARGV: "group" or "host", name, JSON definition, concurrency or 0, ms between starts or 0,
+--       a host's switch ("on", "off" or ""), mode ("write", "create" or "restore"), manifest or "",
+--       the version that the stored definition must have or ""
+-- Returns "created", "changed", "unchanged", "exists" if "create" found another, or "modified".
+local gates = require("gates")
+local nodes = require("nodes")
+
+local kind, name, definition = ARGV[1], ARGV[2], ARGV[3]
+local concurrency, interval_ms, switch = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]
+local mode, manifest, version = ARGV[7], ARGV[8], ARGV[9]
+local gate = gates.load(kind .. ":" .. name)
+local old = call("HGET", key.definitions, gate.name)
+if version ~= "" and (not old or redis.sha1hex(old) ~= version) then return "modified" end
+if mode == "create" and old and old ~= definition then return "exists" end
+
+if manifest == "" then write_unless_full() else write_even_if_full() end
+ensure_epoch()
+if manifest ~= "" then
+  nodes.declare(manifest, gate.name, definition)
+  if gate.exists and nodes.any_declares(gate.name, manifest) then return "unchanged" end
+  -- A restart must not undo what an operator switched, so a file acts only when its own value changes.
+  local off = switch == "off"
+  switch = off == has(gate, GateFlag.DECLARED_OFF) and "" or off and "off" or "on"
+  set_flag(gate, GateFlag.DECLARED_OFF, off)
+end
+
+if mode == "restore" and old and nodes.any_declares(gate.name) then definition = old end
+local outcome = not old and "created" or (old ~= definition or not gate.exists) and "changed" or "unchanged"
+if outcome ~= "unchanged" then
+  gate.next_start_ms = math.min(gate.next_start_ms, now + interval_ms)
+  gate.definitions_version = call("HINCRBY", key.meta, "definitions_version", 1)
+  gate.concurrency, gate.interval_ms = concurrency, interval_ms
+  hset(key.definitions, gate.name, definition)
+  zadd(key[kind .. "s"], name, 0)
+  if kind == "group" and old then gates.reopen_at("limit:" .. name, now) end
+end
+if switch ~= "" and (switch == "off") ~= (gate.paused_until > now) then
+  gates.pause(gate, switch == "off" and NEVER or 0, false)
+  if outcome == "unchanged" then outcome = "changed" end
+end
+gates.save(gate)
+return outcome

@@ -1,0 +1,18 @@
+-- Pause or resume a job, or all the jobs of a group or a host. It is one write, however many jobs it covers.
+-- ARGV: "job", "group" or "host"; its name; until when (ms), or 0 to resume; "hold" to hold fires, or ""
+-- Returns "done", or "absent" if there is no such thing.
+local gates = require("gates")
+local jobs = require("jobs")
+
+local kind, name, until_ms, hold = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4] == "hold"
+local gate = gates.load(kind .. ":" .. name)
+local job = kind == "job" and jobs.load(name)
+if not (job or (kind ~= "job" and gate.exists)) then return "absent" end
+write_even_if_full()
+
+gates.pause(gate, until_ms, hold)
+if job and gate.paused_until > now then
+  set_flag(job, JobFlag.GATED, true)
+  jobs.save(job)
+end
+return "done"

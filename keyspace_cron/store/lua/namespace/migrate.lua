@@ -1,0 +1,51 @@
+-- Take one step of the migration from format 1, which migration.py describes. No other script runs meanwhile.
+-- ARGV: the format-1 hash that the last step returned records of, or "" at first; then for each of those
+--       records: its id, its new record, and the new text that goes with it or ""
+-- Returns one of:
+--   {"old_nodes", {name, ...}}                    These nodes of format 1 are live, and nothing has changed.
+--   {"convert", hash, {{id, record, text}, ...}}  Convert these, and call again.
+--   {"done"}
+local nodes = require("nodes")
+
+local BATCH = 500
+-- Each format-1 hash, the hash that its records move to, and the hash with the text that goes with each.
+local MOVES = { state = { "job_states", "spec" }, runs = { "run_states", "calls" } }
+
+if stored_format == "1" then
+  local live = {}
+  for _, node in ipairs(nodes.load_all()) do
+    if nodes.is_live(node) then live[#live + 1] = node.name end
+  end
+  if live[1] then return { "old_nodes", live } end
+  write_even_if_full()
+  call("HSET", key.meta, "format", int(FORMAT), "migrating", "1")
+elseif migrating == "1" then
+  write_even_if_full()
+else
+  return { "done" }
+end
+
+-- Another process may have moved a record since it was read, so only those that are still there are moved.
+for index = 2, #ARGV, 3 do
+  local id, record, text = ARGV[index], ARGV[index + 1], ARGV[index + 2]
+  if call("HDEL", key[ARGV[1]], id) == 1 then
+    local new_hash, text_hash = unpack(MOVES[ARGV[1]])
+    hset(key[new_hash], id, record)
+    if text ~= "" then hset(key[text_hash], id, text) end
+  end
+end
+
+for old_hash, move in pairs(MOVES) do
+  local sample, page, size = call("HRANDFIELD", key[old_hash], BATCH, "WITHVALUES"), {}, 0
+  for index = 1, #sample, 2 do
+    local text = call("HGET", key[move[2]], sample[index]) or ""
+    page[#page + 1], size = { sample[index], sample[index + 1], text }, size + #sample[index + 1] + #text
+    if size > BATCH_BYTES then break end
+  end
+  if page[1] then return { "convert", old_hash, page } end
+end
+
+hset(key.meta, "definitions_version", call("HGET", key.meta, "edits"))
+hset(key.meta, "edits", false)
+hset(key.meta, "migrating", false)
+return { "done" }

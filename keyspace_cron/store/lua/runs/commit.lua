@@ -1,0 +1,166 @@
+-- Turn claimed fires into runs, and arm each job's next fire.
+-- A plan holds only for the revision that it was made from, which is why a fire makes at most one run.
+-- ARGV: session, fence, the definitions' version at the claim, what woke the node, then for each job:
+--       its PlanRecord, and its call (or the reason to set it aside, or the feature that it needs)
+-- Returns "fenced" if the node has resynced since it sent this, and otherwise an outcome for each plan:
+--   "started"             Its run has started on this node.
+--   "waiting"             Its run waits in Redis.
+--   "not_run"             The job has moved on without a run.
+--   "postponed"           The fire is kept until a pause or an earlier run ends.
+--   "stale"               The plan is out of date, and nothing happened.
+--   "set_aside", "left"   The job cannot be read, or is left to the nodes of a later release.
+local PlanRecord = require("PlanRecord")
+local gates = require("gates")
+local history = require("history")
+local jobs = require("jobs")
+local nodes = require("nodes")
+local overlap = require("overlap")
+local runs = require("runs")
+
+local LOOK_AGAIN_MS = 60000 -- A job that cannot go on is planned again after this, in case its group was mended.
+local node, fence = nodes.load_caller(ARGV[1]), tonumber(ARGV[2])
+local claimed_version, woken_by = tonumber(ARGV[3]), ARGV[4]
+if not node then return nodes.LEASE_GONE end
+if node.fence ~= fence then return "fenced" end
+write_even_if_full()
+
+local plans, ids = {}, {}
+for position = 1, (#ARGV - 4) / 2 do
+  local plan = PlanRecord.decode(ARGV[3 + 2 * position])
+  plans[position], ids[position] = plan, plan.job_id
+end
+jobs.load_all(ids)
+
+-- Whether older runs are ready under that name. A new run must not overtake them.
+local backlogs = {}
+local function has_backlog(index, name, by_ms)
+  if backlogs[name] == nil then backlogs[name] = (tonumber(call("ZSCORE", index, name)) or NEVER + 1) <= by_ms end
+  return backlogs[name]
+end
+
+local function place(run, start_here)
+  if run.group ~= "" then
+    local limit = "limit:" .. run.group
+    if gates.allowance(run.group) == 0 or has_backlog(key.reopen, limit, NEVER) then
+      runs.park(run, limit, now)
+      return "waiting"
+    end
+  end
+  if not start_here or has_backlog(key.queues, run.target, now) then
+    runs.enqueue(run)
+    return "waiting"
+  end
+  runs.start(run, node)
+  return "started"
+end
+
+-- Keeps the job's fire for later. The flag says what it waits for.
+local function postpone(job, flag, at_most_until_ms)
+  set_flag(job, flag, true)
+  jobs.revise(job)
+  jobs.arm(job.id, at_most_until_ms)
+  jobs.save(job)
+  return "postponed"
+end
+
+-- Another node, or a mended group, may make the job readable, so its fire stays as it is.
+local function set_aside(job, reason)
+  set_flag(job, JobFlag.BROKEN, true)
+  set_flag(job, JobFlag.CATCHING_UP, false)
+  hset(key.broken, job.id, reason)
+  jobs.arm(job.id, now + LOOK_AGAIN_MS)
+  jobs.save(job)
+  return "set_aside"
+end
+
+-- The job keeps its fire, and waits in "left:<feature>" for a `claim` from a node that knows the feature.
+local function leave(job, feature)
+  jobs.stop_waiting(job)
+  job.needs = feature
+  jobs.arm(job.id, false)
+  jobs.save(job)
+  zadd(key["left:" .. feature], job.id, claimed_version)
+  zadd(key.left, feature, 0)
+  wake.due_ms = 0
+  return "left"
+end
+
+-- Returns "stale" if a definition has changed since the claim, "hold" and the gate if the fire has to wait
+-- for a pause to end, "skip" if a pause drops it, and nothing if it may run.
+local function ask_gates(job, plan)
+  local answer
+  for _, gate in ipairs(gates.of(job, job)) do
+    if gate.definitions_version > claimed_version then
+      if gates.definitions_version() < gate.definitions_version then -- The namespace's number was lost.
+        call("HSET", key.meta, "definitions_version", int(gate.definitions_version))
+      end
+      return "stale"
+    end
+    local was_held = has(job, JobFlag.HELD)
+    local fell_inside = gate.paused_since <= plan.fire_ms and plan.fire_ms < gate.paused_until
+    if gate.paused_until > now or (fell_inside and not was_held) then
+      if was_held or has(gate, GateFlag.HOLD) or plan.one_off then return "hold", gate end
+      answer = "skip"
+    end
+  end
+  return answer
+end
+
+local function skip_paused(job, plan)
+  local fires = plan.not_run_count + (plan.run_id ~= "" and 1 or 0)
+  local first_ms = plan.not_run_count > 0 and plan.not_run_first_ms or plan.fire_ms
+  if fires > 0 then history.add_not_run(job.id, "paused", fires, first_ms, plan.fire_ms, plan.history_limit) end
+  jobs.advance(job, plan.fire_ms, plan.next_ms)
+  return "not_run"
+end
+
+local created, may_start = 0, nodes.may_start(node)
+
+local function fire(job, plan, call_text)
+  local decision = plan.run_id ~= "" and overlap.decide(job, plan)
+  if decision == "postpone" then return postpone(job, JobFlag.POSTPONED, now + LOOK_AGAIN_MS) end
+  if plan.not_run_count > 0 then
+    history.add_not_run(job.id, plan.not_run, plan.not_run_count, plan.not_run_first_ms, plan.not_run_last_ms,
+      plan.history_limit)
+  end
+  local run, next_ms = decision and overlap.carry_out(decision, job, plan, call_text), plan.next_ms
+  if decision and decision ~= "skip" then
+    created, job.run_count = created + 1, job.run_count + 1
+    if plan.max_runs > 0 and job.run_count >= plan.max_runs then next_ms = NEVER end
+  end
+  if plan.in_turn then set_flag(job, JobFlag.CATCHING_UP, next_ms <= now) end
+  jobs.advance(job, plan.fire_ms, next_ms)
+  if run then return place(run, may_start and plan.start_here) end
+  return decision == "queue" and "waiting" or "not_run"
+end
+
+local function commit(job, plan, text)
+  if plan.action == "set_aside" then return set_aside(job, text) end
+  if plan.action == "leave" then return leave(job, text) end
+  if has(job, JobFlag.BROKEN + JobFlag.CATCHING_UP) then
+    set_flag(job, JobFlag.BROKEN, false)
+    set_flag(job, JobFlag.CATCHING_UP, plan.in_turn)
+    hset(key.broken, job.id, false)
+    jobs.save(job)
+  end
+  local answer, gate = "stale", nil -- A plan that was claimed ahead may arrive before its time.
+  if plan.fire_ms <= now then answer, gate = ask_gates(job, plan) end
+  if not answer then return fire(job, plan, text) end
+  if answer == "skip" then return skip_paused(job, plan) end
+  if answer == "hold" then
+    zadd(prefix .. "held:" .. gate.name, job.id, job.fire_ms)
+    gates.reopen_at(gate.name, gate.paused_until)
+    return postpone(job, JobFlag.HELD, false)
+  end
+  jobs.rearm(job)
+  return "stale"
+end
+
+local outcomes = {}
+for position, plan in ipairs(plans) do
+  local job = jobs.loaded[plan.job_id]
+  local is_current = job and job.incarnation == plan.incarnation and job.revision == plan.revision
+  outcomes[position] = is_current and commit(job, plan, ARGV[4 + 2 * position]) or "stale"
+end
+if created > 0 then count("woken_by_" .. woken_by, created) end
+return outcomes

@@ -1,0 +1,122 @@
+"""Turns a namespace of format 1, which release 0.1.0 wrote, into the present format.
+
+The first step checks that no node of 0.1.0 is live, and then sets the new format, which shuts that release
+out. It also marks the namespace as migrating, which sends every other script's caller here. Each later step
+moves a batch of converted records from a hash of format 1 to its new hash. A record is always in exactly one
+of the two, so there is no cursor: the work can be cut off anywhere, and any number of processes can share it.
+
+Only the states of jobs and of active runs have changed. Every other record of format 1 is valid as it is.
+"""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import orjson
+
+from keyspace_cron.errors import InvalidInput, StoreRefused
+from keyspace_cron.store.planner import rule_digest
+from keyspace_cron.store.records import DAMAGE, Codec, Int64, Text, UInt8, UInt16, UInt32
+from keyspace_cron.store.schema import FORMAT, JOB, RUN, JobRecord, RunRecord, StatusField
+from keyspace_cron.store.specs import UnknownFeature, schedule_of
+
+log = logging.getLogger("keyspace_cron")
+
+_TRIGGERED, _SAYS_FAILING, _SAYS_RECOVERED = 2, 128, 256  # These flags of a run have become its cause.
+
+
+class OldNodesLive(StoreRefused):
+    """The namespace cannot be migrated yet."""
+
+    code = "old_nodes_live"
+
+
+@dataclass(slots=True)
+class _OldJob:
+    incarnation: Int64
+    revision: UInt32
+    fire_ms: Int64
+    last_fire_ms: Int64
+    run_count: UInt32
+    size: UInt32
+    flags: UInt16
+    group: Text
+    host: Text
+    runs: Text
+
+
+@dataclass(slots=True)
+class _OldRun:
+    incarnation: Int64
+    fire_ms: Int64
+    ready_ms: Int64
+    started_ms: Int64
+    duration_ms: UInt32
+    trigger_nonce: UInt32
+    size: UInt32
+    attempt: UInt32
+    history_limit: UInt16
+    failures: UInt16
+    recoveries: UInt8
+    status: StatusField
+    flags: UInt16
+    job_id: Text
+    group: Text
+    host: Text
+    target: Text
+    notify: Text
+    place: Text
+    node: Text
+    error: Text
+
+
+_OLD_JOB, _OLD_RUN = Codec(_OldJob), Codec(_OldRun)
+
+
+async def migrate(run_script: Callable[..., Awaitable[Any]], namespace: str) -> None:
+    """Return once the namespace is in the present format. Raises OldNodesLive if it cannot be yet."""
+    began_s = time.monotonic()
+    outcome, *details = await run_script("namespace/migrate", "")
+    if outcome == b"old_nodes":
+        names = b", ".join(sorted(details[0])[:5]).decode(errors="replace")
+        raise OldNodesLive(
+            f"nodes of keyspace-cron 0.1.0 are still live here ({names}), so nothing was changed",
+            "stop them all, and this release will then upgrade the stored data",
+        )
+    while outcome == b"convert":
+        old_hash, page = details
+        convert = _convert_job if old_hash == b"state" else _convert_run
+        arguments: list[bytes] = []
+        for id, record, companion in page:
+            try:
+                arguments += (id, *convert(record, companion))
+            except DAMAGE:
+                arguments += (id, record, b"")  # It stays as it is, and is set aside when it is next read.
+        outcome, *details = await run_script("namespace/migrate", old_hash, *arguments)
+    log.info("namespace %r is now in format %d, after %.1f s", namespace, FORMAT, time.monotonic() - began_s)
+
+
+def _convert_job(record: bytes, spec: bytes) -> tuple[bytes, bytes]:
+    """Returns the new record. The spec stays as it is."""
+    old, digest = _OLD_JOB.decode(record), 0
+    with suppress(InvalidInput, UnknownFeature):
+        digest = rule_digest(schedule_of(spec.partition(b"\n")[0]))
+    return JOB.encode(JobRecord(**asdict(old), rule_digest=digest, needs="")), b""
+
+
+def _convert_run(record: bytes, call: bytes) -> tuple[bytes, bytes]:
+    """Returns the new record, and for a notice its new call, which says what it is a notice of."""
+    old = _OLD_RUN.decode(record)
+    run = RunRecord(**asdict(old), cause="trigger" if old.flags & _TRIGGERED else "schedule", needs="")
+    run.flags &= ~(_TRIGGERED | _SAYS_FAILING | _SAYS_RECOVERED)
+    new_call = b""
+    if old.flags & (_SAYS_FAILING | _SAYS_RECOVERED):
+        run.cause = "notice"
+        settings, _, about = call.partition(b"\n")
+        with suppress(*DAMAGE):
+            change = {"change": "failing" if old.flags & _SAYS_FAILING else "recovered"}
+            new_call = settings + b"\n" + orjson.dumps(orjson.loads(about) | change)
+    return RUN.encode(run), new_call

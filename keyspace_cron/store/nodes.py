@@ -1,0 +1,155 @@
+"""Nodes as Redis knows them: their sessions, leases and declarations. The scripts are in `lua/nodes/`."""
+
+from collections.abc import Coroutine
+from dataclasses import asdict, dataclass, field, fields
+from datetime import timedelta
+from hashlib import sha1
+from secrets import token_hex
+from typing import Any, NamedTuple
+
+import orjson
+
+from keyspace_cron.errors import NotFound
+from keyspace_cron.model.job import known_features
+from keyspace_cron.model.views import Definitions, Node
+from keyspace_cron.store import specs
+from keyspace_cron.store.namespace import Store, pairs, text
+from keyspace_cron.store.redis.pool import Argument
+from keyspace_cron.store.schema import NODE, NodeFlag
+from keyspace_cron.timing.instants import from_ms
+
+
+@dataclass(slots=True)
+class Registration:
+    """Who a node is. It keeps this from one session to the next."""
+
+    name: str
+    lease_ms: int
+    manifest: str = ""
+    features: frozenset[str] = field(default_factory=known_features)
+    started_us: int = 0  # when it first joined, which decides whose declarations are the newest
+    epoch: bytes = b""  # of the namespace, when it last joined
+
+
+@dataclass(slots=True)
+class Report:
+    """What a node says about itself with each heartbeat. These are fields of `Node`."""
+
+    handlers: dict[str, int] = field(default_factory=dict)
+    concurrency: int = 0
+    loop_lag_ms: float = 0
+    events: str = "disconnected"
+    resubscribes: int = 0
+    draining: bool = False
+    clock_offset_ms: float = 0
+
+
+class Heartbeat(NamedTuple):
+    """Redis's answer when a node renews its lease."""
+
+    roster: bytes  # changes whenever declared jobs may have to be stored again
+    dead: list[bytes]  # the sessions whose leases have run out
+    untidy: bool  # whether any job is due to be removed or retired
+    cancels: list[str]  # the ids of this node's runs that are to be cancelled
+    jobs: int
+    failing: int
+    live_nodes: int
+    oldest_wait_ms: int
+
+
+class Session:
+    """A node's identity for as long as one lease lasts. Once that is gone, its scripts raise LeaseGone."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.id = token_hex(5).encode()
+        self.fence = 0  # Redis ignores requests for runs that carry an earlier one.
+
+    def run(self, name: str, *arguments: Argument) -> Coroutine[Any, Any, Any]:
+        return self.store.run(name, self.id, *arguments)
+
+
+def manifest_of(definitions: Definitions) -> str:
+    """A digest of what a node declares, or "" if it declares nothing."""
+    models = (*definitions.groups, *definitions.hosts, *definitions.jobs)
+    lines = sorted(specs.encode(model.canonical) for model in models)
+    return sha1(b"\n".join(lines), usedforsecurity=False).hexdigest()[:16] if lines else ""
+
+
+async def join(session: Session, node: Registration, report: Report, *, after_outage: bool = False) -> bool:
+    """Take out a lease, and say whether Redis has lost the namespace's data since the node last joined."""
+    node.started_us = node.started_us or int(session.store.clock.precise_ms() * 1000)
+    known_epoch = node.epoch
+    node.epoch = await session.run(
+        "nodes/join",
+        node.name,
+        node.lease_ms,
+        node.manifest,
+        node.started_us,
+        known_epoch,
+        "outage" if after_outage else "",
+        " ".join(node.features),
+        orjson.dumps(report),
+    )
+    return known_epoch not in (b"", node.epoch)
+
+
+async def beat(store: Store, session: Session, report: Report) -> Heartbeat:
+    """Renew a lease. The store may be another than the session's, so that another thread can do it."""
+    roster, dead, untidy, cancels, *gauges = await store.run("nodes/beat", session.id, orjson.dumps(report))
+    return Heartbeat(roster, dead, bool(untidy), list(map(text, cancels)), *gauges)
+
+
+async def reap(session: Session, dead: bytes) -> int:
+    """Give a dead node's runs to the others, and return how many it had."""
+    total, outcome = 0, b"more"
+    while outcome == b"more":
+        outcome, count = await session.run("nodes/reap", dead)
+        total += count
+    return total
+
+
+async def leave(session: Session) -> None:
+    await reap(session, session.id)
+
+
+async def set_paused(store: Store, name: str, paused: bool) -> None:
+    if await store.run("nodes/pause", name, "pause" if paused else "resume") == b"absent":
+        raise NotFound.named("node", name)
+
+
+async def read(store: Store) -> list[Node]:
+    found, report_fields = [], {one.name for one in fields(Report)}
+    for packed, reported, running, live in await store.run("nodes/read"):
+        record = NODE.decode(packed)
+        report = Report(
+            **{name: value for name, value in orjson.loads(reported).items() if name in report_fields}
+        )
+        found.append(
+            Node(
+                name=record.name,
+                live=bool(live),
+                paused=bool(record.flags & NodeFlag.PAUSED),
+                started_at=from_ms(record.started_us // 1000),
+                seen_at=from_ms(record.beat_ms),
+                lease=timedelta(milliseconds=record.lease_ms),
+                running=running,
+                manifest=record.manifest,
+                **asdict(report),
+            )
+        )
+    return found
+
+
+async def disagreements(store: Store, manifest: str, other: str) -> list[str]:
+    """What two versions of a service both declare, but differently, with names like "job:nightly"."""
+    differing, cursor = [], None
+    while cursor != b"0":
+        cursor, page = await store.read("HSCAN", f"manifest:{manifest}", cursor or 0, "COUNT", 1000)
+        theirs = await store.read("HMGET", f"manifest:{other}", *page[::2]) if page else []
+        differing += [
+            text(name)
+            for (name, ours), digest in zip(pairs(page), theirs, strict=True)
+            if digest not in (None, ours)
+        ]
+    return differing

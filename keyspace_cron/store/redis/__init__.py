@@ -1,0 +1,1 @@
+"""Connections to Redis, and what its server is like. Nothing here knows about jobs."""

@@ -1,0 +1,73 @@
+"""Turns what redis-py raises into our errors, each with its fix."""
+
+import re
+import ssl
+
+from redis import exceptions
+
+from keyspace_cron.errors import StoreError, StoreRefused, StoreUnavailable
+from keyspace_cron.store.redis.url import RedisUrl
+
+# Some servers and older releases of redis-py give plain errors, so text is matched as well as class.
+_REDIRECTED = re.compile(r"(MOVED|ASK) ")
+_UNSETTLED = re.compile(r"TRYAGAIN|CLUSTERDOWN|MASTERDOWN")
+_UNSETTLED_ERRORS = (exceptions.TryAgainError, exceptions.ClusterDownError)
+_FULL = re.compile(r"OOM|when used memory > 'maxmemory'")
+_DENIED = re.compile(r"NOPERM|ACL failure|no permissions|can't run this command|can't access")
+_REPLICA = re.compile(r"READONLY|read only replica")
+_BUSY = re.compile(r"^BUSY |NOREPLICAS|UNBLOCKED")
+
+
+class LeaseGone(StoreError):
+    """The node was given up for dead, or Redis lost its data."""
+
+
+class NeedsMigration(StoreError):
+    """The namespace is in an earlier format, or is half way to the present one."""
+
+
+class Denied(StoreRefused):
+    """The Redis user lacks a permission."""
+
+
+class TurnedAway(StoreUnavailable):
+    """The command certainly did not run, and may succeed in a moment or on another server."""
+
+
+def explain(error: Exception, url: RedisUrl) -> StoreError:
+    text, redis = str(error).rstrip("."), f"Redis at {url}"
+    if "KCRON_GONE" in text:
+        return LeaseGone("the node's lease is gone")
+    if "KCRON_MIGRATE" in text:
+        return NeedsMigration("the namespace has to be migrated first")
+    if formats := re.search(r"KCRON_FORMAT (\w+) (\d+)", text):
+        stored, ours = formats.groups()
+        what = f"this namespace is stored in format {stored}, and this keyspace-cron reads format {ours}"
+        return StoreRefused(what, "upgrade it. Nothing was changed")
+    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError):
+        fix = "check the user and password" if url.password else "give one, as in redis://:password@host:6379"
+        if url.kind == "sentinel":
+            fix += " (the sentinels' own go in ?sentinel_password=)"
+        return StoreRefused(f"{redis} refused the password", fix)
+    redirected = isinstance(error, exceptions.AskError) or _REDIRECTED.match(text)
+    if redirected and url.kind != "cluster":
+        return StoreRefused(f"{redis} is a Cluster", "start the URL with redis+cluster://")
+    if redirected or isinstance(error, _UNSETTLED_ERRORS) or _UNSETTLED.match(text):
+        return TurnedAway(f"the Cluster at {url} is moving the namespace's slot, or failing over")
+    if isinstance(error, exceptions.ReadOnlyError) or _REPLICA.search(text):
+        return TurnedAway(f"{redis} is a read-only replica", "use its primary")
+    if isinstance(error, exceptions.NoPermissionError) or _DENIED.search(text):
+        return Denied(f"{redis} denies a permission ({text})", "docs/production.md has the ACL rule")
+    if isinstance(error, exceptions.OutOfMemoryError) or _FULL.search(text):
+        return StoreRefused(f"{redis} is full, so nothing was stored", "raise maxmemory or free some memory")
+    if re.search(r"unknown command .EVAL", text):
+        return StoreRefused(f"{redis} runs no scripts", "if it is a sentinel, use redis+sentinel://")
+    if isinstance(error, exceptions.ResponseError) and not _BUSY.search(text):
+        return StoreRefused(f"{redis} answered: {text}")
+    if isinstance(error.__context__, ssl.SSLCertVerificationError):
+        return StoreRefused(
+            f"the certificate of {redis} is not trusted ({error.__context__.verify_message})",
+            "name its authority with ?ssl_ca_certs=, and use the host name that it was issued for",
+        )
+    cause = text or "no answer in time"
+    return StoreUnavailable(f"cannot reach {redis} ({cause})", "check that it is running, and the URL")

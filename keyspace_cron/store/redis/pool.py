@@ -1,0 +1,268 @@
+"""A small pool of connections to whichever server is the primary.
+
+A namespace is one Cluster slot, so every kind of deployment comes down to one address that may change.
+A command whose reply is lost is never sent again from here: it may have run, and only the caller knows
+what to do about that.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from inspect import signature
+from typing import Any
+
+from hiredis import pack_command
+from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, UnixDomainSocketConnection
+from redis.crc import key_slot
+from redis.exceptions import NoScriptError, RedisError, ResponseError
+
+from keyspace_cron.errors import StoreError, StoreRefused, StoreUnavailable
+from keyspace_cron.store.redis.errors import TurnedAway, explain
+from keyspace_cron.store.redis.url import RedisUrl
+
+Address = tuple[str, int]
+_ASK_TIMEOUT_S = 2
+# CLIENT SETINFO costs a round trip, and fills the ACL log for a limited user. Its switch was renamed.
+_HAS_DRIVER_INFO = "driver_info" in signature(AbstractConnection.__init__).parameters
+_ANONYMOUS = {"driver_info": None} if _HAS_DRIVER_INFO else {"lib_name": None, "lib_version": None}
+
+
+def _new_connection(url: RedisUrl, address: Address | None, *, sentinel: bool = False) -> AbstractConnection:
+    """It is not open yet. Every option is given, because defaults differ between redis-py versions."""
+    options: dict[str, Any] = {
+        **_ANONYMOUS,
+        "protocol": 2,
+        "socket_timeout": None,
+        "socket_connect_timeout": None,
+        "socket_read_size": 1 << 18,
+        "db": 0 if sentinel else url.db,
+        "username": url.sentinel_username if sentinel else url.username,
+        "password": url.sentinel_password if sentinel else url.password,
+    }
+    if address is None:
+        return UnixDomainSocketConnection(path=url.socket_path or "", **options)
+    options |= {"host": address[0], "port": address[1], "socket_keepalive": True}
+    return SSLConnection(**options, **url.tls) if url.tls else Connection(**options)
+
+
+class PrimaryFinder:
+    """Asks the sentinels, or the nodes of a Cluster, where the primary is."""
+
+    def __init__(self, url: RedisUrl, key: bytes) -> None:
+        self._url = url
+        self._slot = key_slot(key)
+        self._sources = list(url.addresses)
+        self._connection: AbstractConnection | None = None  # to the first of the sources
+
+    async def find(self) -> Address:
+        failures: list[StoreError] = []
+        for _ in range(len(self._sources) + 1):  # one more, since a kept connection may have gone stale
+            try:
+                async with asyncio.timeout(_ASK_TIMEOUT_S):
+                    return await self._ask()
+            except StoreError as error:
+                failures.append(error)
+            except (RedisError, OSError) as error:
+                failures.append(explain(error, self._url))
+            await self.ask_another()
+        raise next((error for error in failures if isinstance(error, StoreRefused)), failures[-1])
+
+    async def ask_another(self) -> None:
+        """A source that is cut off from the rest would give the same old answer for ever."""
+        await self.close()
+        self._sources.append(self._sources.pop(0))
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.disconnect(nowait=True)
+
+    async def _ask(self) -> Address:
+        source, service = self._sources[0], self._url.service
+        connection = self._connection or _new_connection(self._url, source, sentinel=service is not None)
+        self._connection = connection
+        if service:
+            await connection.send_command("SENTINEL", "get-master-addr-by-name", service)
+            if not (found := await connection.read_response()):
+                raise StoreRefused(f'the sentinels know no primary named "{service}"', "check the URL's path")
+            return found[0].decode(), int(found[1])
+
+        await connection.send_command("CLUSTER", "SLOTS")
+        owner = None
+        for first, last, *servers in await connection.read_response():
+            addresses = [((host or b"").decode() or source[0], port) for host, port, *_ in servers]
+            self._sources += [address for address in addresses if address not in self._sources]
+            if first <= self._slot <= last:
+                owner = addresses[0]
+        if owner is None:
+            raise StoreUnavailable(f"no node of the Cluster at {self._url} serves slot {self._slot}")
+        return owner
+
+
+Argument = bytes | str | int | float
+FOLLOW_S = 0.5
+_MAX_CONNECTIONS = 16
+# Renamed in redis-py 8.
+_has_input = getattr(AbstractConnection, "can_read", None) or AbstractConnection.can_read_destructive
+
+
+class PrimaryPool:
+    def __init__(self, url: RedisUrl, key: bytes, timeout_s: float) -> None:
+        self.url = url
+        self.generation = 0  # grows whenever the server may be another, or may have restarted
+        self._timeout_s = timeout_s
+        self._timeouts = 0
+        self._finder = None if url.kind == "standalone" else PrimaryFinder(url, key)
+        self._address: Address | None = url.addresses[0] if url.addresses and not self._finder else None
+        self._followed_s = -FOLLOW_S
+        self._following = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._idle: list[tuple[AbstractConnection, float]] = []
+        self._open: set[AbstractConnection] = set()
+
+    async def call(self, *command: Argument) -> Any:
+        """Send one command. An unknown script raises NoScriptError; every other failure is a StoreError."""
+        packed = pack_command(command)  # type: ignore[arg-type]
+        timeouts = self._timeouts
+        async with self._turns:
+            # The wait for a connection has no deadline, because a long line of callers is not an outage.
+            # But once a command has timed out, those in line fail too, instead of each timing out in turn.
+            if self._timeouts != timeouts:
+                raise explain(TimeoutError(), self.url)
+            try:
+                async with asyncio.timeout(self._timeout_s):
+                    return await self._exchange_with_primary(packed)
+            except TimeoutError as error:
+                self._timeouts += 1
+                await self._reset()
+                raise explain(error, self.url) from None
+
+    @asynccontextmanager
+    async def dedicated(self) -> AsyncIterator[AbstractConnection]:
+        """A connection of the caller's own, which is closed under it if the primary changes."""
+        await self._follow_if_due()
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                connection = await self._connect()
+            try:
+                yield connection
+            finally:
+                await self._discard(connection)
+        except (RedisError, OSError) as error:
+            raise explain(error, self.url) from None
+
+    async def follow(self) -> None:
+        """Ask where the primary is. One that was deposed may go on accepting writes, which are then lost."""
+        if not self._finder:
+            return
+        async with self._following:
+            if time.monotonic() - self._followed_s < FOLLOW_S:
+                return
+            address = await self._finder.find()
+            self._followed_s = time.monotonic()
+            if address != self._address:
+                self._address = address
+                await self._discard_all()
+
+    async def close(self) -> None:
+        await self._discard_all()
+        if self._finder:
+            await self._finder.close()
+
+    async def _exchange_with_primary(self, packed: bytes) -> Any:
+        while True:
+            try:
+                return await self._exchange(packed)
+            except TurnedAway:
+                if not self._finder:
+                    raise
+            await asyncio.sleep(0.02)
+
+    async def _exchange(self, packed: bytes) -> Any:
+        if self._finder:
+            await self._follow_if_due()
+        try:
+            connection = await self._connection()
+        except (RedisError, OSError) as error:
+            await self._reset()
+            raise explain(error, self.url) from None
+        try:
+            await connection.send_packed_command(packed, check_health=False)
+            reply = await connection.read_response()
+        except (RedisError, OSError) as error:
+            failure = explain(error, self.url)
+            if isinstance(error, ResponseError) and not isinstance(failure, StoreUnavailable):
+                self._release(connection)
+                raise (error if isinstance(error, NoScriptError) else failure) from None
+            await self._discard(connection)
+            await self._reset()
+            if isinstance(failure, TurnedAway) and not self._finder:
+                await self._discard_all()  # the name may lead to the new primary by now
+            raise failure from None
+        except BaseException:
+            await self._discard(connection)
+            raise
+        self._release(connection)
+        return reply
+
+    async def _follow_if_due(self) -> None:
+        """The sentinels being away or slow is no reason to leave a primary that answers."""
+        if time.monotonic() - self._followed_s < 2 * FOLLOW_S or (self._address and self._following.locked()):
+            return
+        try:
+            await self.follow()
+        except StoreUnavailable:
+            if not self._address:
+                raise
+            self._followed_s = time.monotonic()
+
+    async def _connection(self) -> AbstractConnection:
+        while self._idle:
+            connection, used_s = self._idle.pop()
+            try:
+                # A server that closed an idle connection must not cost the caller a command.
+                if time.monotonic() - used_s < 0.002 or not await _has_input(connection):
+                    return connection
+            except (RedisError, OSError):
+                pass
+            await self._discard(connection)
+            self.generation += 1
+        return await self._connect()
+
+    async def _connect(self) -> AbstractConnection:
+        while True:
+            connection = _new_connection(self.url, self._address)
+            self._open.add(connection)
+            try:
+                await connection.connect()  # type: ignore[no-untyped-call]
+            except BaseException:
+                await self._discard(connection)
+                raise
+            if connection in self._open:
+                return connection
+            await self._discard(connection)  # the primary changed meanwhile
+
+    def _release(self, connection: AbstractConnection) -> None:
+        if connection in self._open:
+            self._idle.append((connection, time.monotonic()))
+
+    async def _discard(self, connection: AbstractConnection) -> None:
+        self._open.discard(connection)
+        await connection.disconnect(nowait=True)
+
+    async def _discard_all(self) -> None:
+        self.generation += 1
+        self._idle.clear()
+        for connection in list(self._open):
+            await self._discard(connection)
+
+    async def _reset(self) -> None:
+        """After a failure, start afresh: what broke one connection has likely broken the idle ones."""
+        self.generation += 1
+        self._followed_s = -FOLLOW_S
+        idle, self._idle = self._idle, []
+        for connection, _ in idle:
+            await self._discard(connection)
+        if self._finder and not self._following.locked():
+            await self._finder.ask_another()

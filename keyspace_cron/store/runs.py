@@ -1,0 +1,266 @@
+"""A run's way through Redis, from its fire's claim to its history row. The scripts are in `lua/runs/`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import orjson
+
+from keyspace_cron.errors import NotFound
+from keyspace_cron.model.run import Cause, Run, Wait, notice_body
+from keyspace_cron.model.settings import RunSettings
+from keyspace_cron.store import planner, specs
+from keyspace_cron.store.namespace import Store, pairs, text
+from keyspace_cron.store.nodes import Session
+from keyspace_cron.store.planner import Plan, Plannable
+from keyspace_cron.store.records import DAMAGE
+from keyspace_cron.store.schema import (
+    JOB,
+    PLAN,
+    RESULT,
+    ROW,
+    RUN,
+    ResultRecord,
+    RowRecord,
+    RunFlag,
+    RunRecord,
+    run_id,
+)
+from keyspace_cron.store.specs import UnknownFeature
+from keyspace_cron.timing.instants import from_ms
+
+Result = ResultRecord
+
+
+class Claim(NamedTuple):
+    take_ms: int  # when a waiting run may next start, if the claim was a sweep
+    next_ms: int  # the earliest fire that was not claimed
+    next_job: bytes
+    definitions_version: int = 0
+    jobs: Sequence[Plannable] = ()
+
+    def plan(self, now_ms: int) -> list[Plan]:
+        return [planner.plan_due(job, now_ms) for job in self.jobs]
+
+
+@dataclass(slots=True)
+class AssignedRun:
+    """A run that Redis has started on this node."""
+
+    id: str
+    job_id: str
+    fire_ms: int
+    cause: Cause
+    timed: bool  # whether it counts in the lateness figures
+    queue: str
+    settings: RunSettings
+    arguments: bytes  # JSON, for `settings.arguments`
+    attempt: int = 1
+    failures: int = 0
+
+
+class Offer(NamedTuple):
+    """How many runs a node has room for."""
+
+    total: int
+    by_queue: Mapping[str, int]
+    by_scheme: Mapping[str, int]  # for each other queue whose name has that scheme
+
+
+class Taken(NamedTuple):
+    runs: list[AssignedRun]
+    again_ms: int  # when to take again
+    starved: set[str]  # the queues whose runs wait only for room on this node; "" stands for all
+
+
+async def claim(session: Session, limit: int, *, sweep: bool, ahead_ms: int = 0) -> Claim:
+    reply = await session.run("runs/claim", limit, "sweep" if sweep else "", ahead_ms)
+    if len(reply) == 3:
+        return Claim(*reply)
+    take_ms, next_ms, next_job, version, ids, records, stored_specs, definitions = reply
+    defined = {text(name): definition for name, definition in pairs(definitions)}
+    jobs, group, host = [], b"", b""
+    for job_id, record, spec in zip(ids, map(JOB.decode, records), stored_specs, strict=True):
+        if defined:
+            group, host = defined.get(f"group:{record.group}", b""), defined.get(f"host:{record.host}", b"")
+        jobs.append(Plannable(job_id.decode("utf-8", "replace"), record, spec or b"", group, host))
+    return Claim(take_ms, next_ms, next_job, version, jobs)
+
+
+async def commit(
+    session: Session, plans: Sequence[Plan], definitions_version: int, woken_by: str
+) -> list[AssignedRun] | None:
+    """Returns the runs that have started on this node, or None if a resync has voided the request."""
+    arguments = [b""] * (2 * len(plans))
+    arguments[::2], arguments[1::2] = map(PLAN.encode, plans), [plan.text for plan in plans]
+    outcomes = await session.run("runs/commit", session.fence, definitions_version, woken_by, *arguments)
+    if outcomes == b"fenced":
+        return None
+    return [
+        AssignedRun(
+            plan.run_id,
+            plan.job_id,
+            plan.fire_ms,
+            "schedule",
+            not plan.run_flags & RunFlag.UNTIMED,
+            plan.target,
+            plan.settings,
+            plan.arguments,
+        )
+        for plan, outcome in zip(plans, outcomes, strict=True)
+        if outcome == b"started"
+    ]
+
+
+async def take(session: Session, offer: Offer) -> Taken:
+    rooms = orjson.dumps(offer.by_queue), orjson.dumps(offer.by_scheme)
+    again_ms, starved, started = await session.run("runs/take", session.fence, offer.total, *rooms)
+    return Taken(await _accept(session, *started), again_ms, set(map(text, starved)))
+
+
+async def resync(session: Session, known: Mapping[str, int]) -> list[AssignedRun]:
+    """Void the requests still on their way, and return a batch of this node's runs that are not `known`."""
+    while True:
+        session.fence += 1
+        records, calls = await session.run("runs/resync", session.fence, orjson.dumps(known))
+        if (accepted := await _accept(session, records, calls)) or not records:
+            return accepted
+
+
+async def finish(session: Session, results: Sequence[Result]) -> None:
+    await session.run("runs/finish", *map(RESULT.encode, results))
+
+
+async def load_scripts(session: Session) -> None:
+    """Make empty calls, so that the first run does not wait for Redis to compile anything."""
+    await commit(session, [], 0, "sweep")
+    await finish(session, [])
+
+
+async def _accept(session: Session, records: list[bytes], calls: list[bytes | None]) -> list[AssignedRun]:
+    """Read the runs that a script has started here. Those of a later release are given back at once."""
+    accepted, declined = [], []
+    for (id, packed), call in zip(pairs(records), calls, strict=True):
+        record = RUN.decode(packed)
+        try:
+            accepted.append(_assigned(session.store, text(id), record, call or b""))
+        except UnknownFeature as error:
+            declined.append(Result(text(id), record.attempt, "declined", error=error.feature))
+    if declined:
+        await finish(session, declined)
+    return accepted
+
+
+def _assigned(store: Store, id: str, record: RunRecord, call: bytes) -> AssignedRun:
+    line, _, arguments = call.partition(b"\n")
+    try:
+        settings = specs.settings_of(line)
+        if record.cause == "notice":
+            settings, arguments = settings.of_notice, _notice_arguments(store, record, arguments)
+        elif arguments:
+            specs.decode(arguments)
+    except UnknownFeature:
+        raise
+    except Exception:  # Whatever is in the call, it must not stop the other runs.
+        settings, arguments = planner.UNREADABLE, b""
+    cause, timed = record.cause or "schedule", not record.flags & RunFlag.UNTIMED
+    return AssignedRun(
+        id,
+        record.job_id,
+        record.fire_ms,
+        cause,
+        timed,
+        record.target,
+        settings,
+        arguments,
+        record.attempt,
+        record.failures,
+    )
+
+
+def _notice_arguments(store: Store, record: RunRecord, stored: bytes) -> bytes:
+    """From here on, a notice is a webhook like any other, with its message as the arguments."""
+    about = orjson.loads(stored)
+    run = Run(
+        about["run_id"], record.job_id, "failed", from_ms(int(about["scheduled_ms"])), error=about["error"]
+    )
+    return orjson.dumps(
+        {"kwargs": notice_body(about["change"], from_ms(record.fire_ms), store.namespace, run)}
+    )
+
+
+async def cancel(store: Store, job_id: str, only_run: str) -> int:
+    outcome, count = await store.run("runs/cancel", job_id, only_run)
+    if outcome == b"absent":
+        raise NotFound.named("job", job_id)
+    return int(count)
+
+
+async def active(store: Store, limit: int, node: str) -> list[Run]:
+    return active_of((await store.run("runs/read", limit, node))[0])
+
+
+async def recent_failures(store: Store, limit: int) -> list[Run]:
+    failures = []
+    for job_id, job, row in (await store.run("runs/read", limit, ""))[1]:
+        with suppress(*DAMAGE):
+            failures += history_of(text(job_id), JOB.decode(job).incarnation, [row])
+    return failures
+
+
+def history_of(job_id: str, incarnation: int, rows: list[bytes]) -> list[Run]:
+    """A row that is damaged, or has a status of a later release, is passed over but stays in Redis."""
+    found = []
+    for row in rows:
+        with suppress(*DAMAGE, OverflowError):
+            found.append(_ended_run(job_id, incarnation, ROW.decode(row)))
+    return found
+
+
+def active_of(records: list[bytes]) -> list[Run]:
+    return [_active_run(text(id), RUN.decode(packed)) for id, packed in pairs(records)]
+
+
+def _ended_run(job_id: str, incarnation: int, row: RowRecord) -> Run:
+    if row.status is None:
+        raise ValueError("the row's status is unknown")
+    run = Run(run_id(incarnation, row.fire_ms, row.trigger_nonce), job_id, row.status, from_ms(row.fire_ms))
+    if row.status in ("skipped", "missed"):
+        run.not_run, run.count, run.last_scheduled_at = row.not_run, row.amount, from_ms(row.started_ms)
+        return run
+    run.attempt, run.node, run.error = row.amount, row.node or None, row.error or None
+    run.cause = "trigger" if row.trigger_nonce else "schedule"
+    if row.started_ms:
+        run.started_at, run.finished_at = from_ms(row.started_ms), from_ms(row.started_ms + row.duration_ms)
+    return run
+
+
+def _active_run(id: str, record: RunRecord) -> Run:
+    running = record.flags & RunFlag.RUNNING
+    return Run(
+        id=id,
+        job_id=record.job_id,
+        status="waiting" if not running else "overdue" if record.flags & RunFlag.OVERDUE else "running",
+        scheduled_at=from_ms(record.fire_ms),
+        started_at=from_ms(record.started_ms) if record.started_ms else None,
+        attempt=record.attempt,
+        node=record.node or None,
+        error=record.error or None,
+        retry_at=from_ms(record.ready_ms) if record.flags & RunFlag.RETRYING else None,
+        cause=record.cause or "schedule",
+        waiting_for=None if running else _wait(record),
+        cancelling=bool(record.flags & RunFlag.CANCELLING),
+    )
+
+
+def _wait(record: RunRecord) -> Wait:
+    """What a run waits for, going by its place. `lua/lib/runs.lua` lists the places."""
+    if record.place.startswith("parked:"):
+        _, kind, name = record.place.split(":", 2)
+        return Wait(cast("Any", "group_limits" if kind == "limit" else f"{kind}_pause"), name)
+    if not record.place:
+        return Wait("earlier_run")
+    if record.flags & RunFlag.RETRYING:
+        return Wait("retry", record.target)
+    return Wait("later_release", record.needs) if record.needs else Wait("node", record.target)

@@ -1,0 +1,228 @@
+"""The stored format: each packed record and its flags, declared once for both Python and Lua.
+
+Released fields, flags and words never move or change their meaning. To add a field to a stored record, put it
+last and give it a default. records.py explains the packing, and docs/architecture.md lists the keys.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from keyspace_cron.model.run import Cause, NotRun, Status
+from keyspace_cron.model.settings import Overlap
+from keyspace_cron.store.records import Bool, Codec, Float, Int64, Text, UInt8, UInt16, UInt32, UInt48, one_of
+
+FORMAT = 2
+NEVER = 2**50  # an instant later than any other, in ms
+DAY_MS = 86_400_000
+BATCH_BYTES = 1 << 20
+OVERDUE_AFTER_MS = 5000
+
+ENDINGS = ("succeeded", "failed", "timed_out", "cancelled", "lost", "skipped", "missed")
+StatusField = Annotated[Status | None, one_of(*ENDINGS)]
+CauseField = Annotated[Cause | None, one_of("schedule", "trigger", "notice")]
+NotRunField = Annotated[NotRun | None, one_of("late", "overlap", "paused", "request", "superseded")]
+
+
+class JobFlag:
+    MANUAL = 1
+    KEPT = 2  # A file, `sync` or a node stored it, so it stays when it has finished.
+    DECLARED = 4
+    RETIRED = 8
+    GATED = 16  # It has been paused at some time, so it has a gate of its own.
+    HELD = 32  # A pause stopped its fire, which will run whatever `misfire` says.
+    POSTPONED = 64  # Its fire waits for its active runs to end.
+    CATCHING_UP = 128  # It is running missed fires one after another.
+    FAILING = 256
+    BROKEN = 512
+    BACKDATED = 1024  # Its fire was already past when it was stored, so it does not count as late.
+
+
+@dataclass(slots=True)
+class JobRecord:
+    incarnation: Int64  # tells a job from an earlier one with the same id
+    revision: UInt32
+    fire_ms: Int64
+    last_fire_ms: Int64  # -1 before the first
+    run_count: UInt32
+    size: UInt32  # of its spec
+    flags: UInt16
+    rule_digest: UInt16  # differs only if the schedule's rule does, and not just its bounds or jitter
+    group: Text
+    host: Text
+    runs: Text  # the ids of its active runs, each followed by a space
+    needs: Text  # the feature for which it was left to the nodes of a later release
+
+
+class RunFlag:
+    RECOVER = 1
+    UNTIMED = 4  # It is left out of the lateness figures.
+    RUNNING = 8
+    RETRYING = 16
+    OVERDUE = 32
+    CANCELLING = 64
+
+
+@dataclass(slots=True)
+class RunRecord:
+    incarnation: Int64
+    fire_ms: Int64
+    ready_ms: Int64
+    started_ms: Int64
+    duration_ms: UInt32
+    trigger_nonce: UInt32  # makes the id of a triggered run unique; otherwise 0
+    size: UInt32  # of its call
+    attempt: UInt32
+    history_limit: UInt16
+    failures: UInt16
+    recoveries: UInt8
+    status: StatusField  # of the latest attempt
+    flags: UInt16
+    cause: CauseField
+    job_id: Text
+    group: Text
+    host: Text
+    target: Text
+    notify: Text  # the target of its job's notices
+    place: Text
+    node: Text
+    error: Text
+    needs: Text  # a feature that a node's release must know to take it
+
+
+@dataclass(slots=True)
+class RowRecord:
+    """A row of history: an ended run, or a streak of fires that did not run."""
+
+    status: StatusField
+    not_run: NotRunField
+    amount: UInt32  # the attempts of a run, or the fires in a streak
+    trigger_nonce: UInt32
+    fire_ms: UInt48
+    started_ms: UInt48  # of a streak: its last fire
+    duration_ms: UInt32
+    node: Text
+    error: Text
+
+
+class GateFlag:
+    HOLD = 1
+    DECLARED_OFF = 2  # The file that declares the host last said `enabled = false`.
+
+
+@dataclass(slots=True)
+class GateRecord:
+    definitions_version: Int64  # the namespace's, when this group or host was last edited
+    paused_since: Int64
+    paused_until: Int64
+    flags: UInt8
+    concurrency: UInt32
+    running: UInt32
+    interval_ms: Float  # between starts, under a `rate`
+    next_start_ms: Float
+
+
+class NodeFlag:
+    PAUSED = 1
+    DEAD = 2
+
+
+@dataclass(slots=True)
+class NodeRecord:
+    started_us: Int64
+    beat_ms: Int64
+    steady_ms: Int64  # since when it has reached Redis without a long gap
+    lease_ms: Int64
+    fence: UInt32
+    flags: UInt8
+    name: Text
+    manifest: Text
+
+
+@dataclass(slots=True)
+class MinuteRecord:
+    number: UInt32  # minutes since 1970
+    runs: Float
+    failures: Float
+    timed: Float  # first attempts, which the two figures below are about
+    late_ms: Float  # in total
+    latest_ms: Float
+
+
+# The records below only travel to scripts, so they can change freely.
+
+
+@dataclass(slots=True)
+class EntryRecord:
+    """A job for `put`, with the fire that was planned for it."""
+
+    job_id: Text
+    group: Text
+    host: Text
+    flags: UInt16  # JobFlag
+    rule_digest: UInt16
+    max_runs: UInt32
+    fire_ms: Int64
+    # These are set for a job from an export, which goes on where it was.
+    last_fire_ms: Int64 = -1
+    run_count: UInt32 = 0
+    paused_until: Int64 = 0
+    hold: Bool = False
+    # These are set once it has been planned again from the stored job.
+    replanned: Bool = False
+    keeps_rule: Bool = False
+    shift_change_ms: Int64 = 0  # how much later its new jitter makes each fire
+
+
+@dataclass(slots=True)
+class PlanRecord:
+    """What was worked out for one fire, for `commit`, `trigger` or `skip`."""
+
+    job_id: Text
+    incarnation: Int64
+    revision: UInt32
+    run_id: Text = ""  # empty if the fire does not run
+    fire_ms: Int64 = 0
+    next_ms: Int64 = NEVER
+    max_runs: UInt32 = 0
+    target: Text = ""
+    notify: Text = ""
+    history_limit: UInt16 = 0
+    overlap: Annotated[Overlap, one_of("skip", "queue", "allow")] = "skip"
+    one_off: Bool = False
+    run_flags: UInt16 = 0
+    cause: CauseField = "schedule"
+    trigger_nonce: UInt32 = 0
+    in_turn: Bool = False  # whether the run must wait for the job's active runs to end
+    start_here: Bool = False  # whether the node that commits it has room for the run
+    not_run: NotRunField = None  # why some fires that were due do not run
+    not_run_count: Int64 = 0
+    not_run_first_ms: Int64 = 0
+    not_run_last_ms: Int64 = 0
+    action: Annotated[Literal["fire", "set_aside", "leave"], one_of("fire", "set_aside", "leave")] = "fire"
+
+
+@dataclass(slots=True)
+class ResultRecord:
+    """How an attempt ended, for `finish`."""
+
+    run_id: Text
+    attempt: UInt32
+    status: Annotated[Status | Literal["declined"], one_of(*ENDINGS, "overdue", "declined")]
+    started_ms: Int64 = 0
+    duration_ms: UInt32 = 0
+    error: Text = ""  # or the feature for which the run is declined
+    retry_ms: Int64 = NEVER  # the wait before the next attempt
+
+
+JOB, RUN, ROW = Codec(JobRecord), Codec(RunRecord), Codec(RowRecord)
+GATE, NODE, MINUTE = Codec(GateRecord), Codec(NodeRecord), Codec(MinuteRecord)
+ENTRY = Codec(EntryRecord, stored=False)
+PLAN = Codec(PlanRecord, stored=False)
+RESULT = Codec(ResultRecord, stored=False)
+
+
+def run_id(incarnation: int, fire_ms: int, trigger_nonce: int = 0) -> str:
+    """A fire has one id wherever and however often it is planned, even if a failover loses its run."""
+    return (
+        f"{incarnation:x}-{fire_ms:x}-{trigger_nonce:x}" if trigger_nonce else f"{incarnation:x}-{fire_ms:x}"
+    )

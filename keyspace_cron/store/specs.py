@@ -1,0 +1,118 @@
+"""The text in which a job's definition is stored, which Lua compares and copies but never decodes.
+
+A job's *spec* is three lines of JSON: the schedule, the settings and the arguments. Many jobs differ only in
+the third, so what is worked out from the first two is cached by their text. A run's *call* is two lines: the
+settings, merged with the group's and the host's, and the arguments. It is all that a node needs to make an
+attempt, so later edits cannot reach the run.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from hashlib import sha1
+from typing import Any, TypeVar, TypeVarTuple
+
+import orjson
+
+from keyspace_cron.errors import Conflict, InvalidInput
+from keyspace_cron.model.job import Job, unknown_feature
+from keyspace_cron.model.settings import Fields, RunSettings, check_with_group, inherited
+from keyspace_cron.timing.kinds import SCHEDULE_FIELDS
+from keyspace_cron.timing.schedule import Schedule
+
+T = TypeVar("T")
+Rest = TypeVarTuple("Rest")
+
+_LINE_OF = (
+    dict.fromkeys(Job.model_fields, 1)
+    | dict.fromkeys(SCHEDULE_FIELDS, 0)
+    | dict.fromkeys(("args", "kwargs", "description"), 2)
+    | {"id": 3}
+)
+
+
+class UnknownFeature(Conflict):
+    """A definition has a field or a choice that only a later release knows."""
+
+    def __init__(self, feature: str, subject: str = "it") -> None:
+        super().__init__(
+            f"{subject} uses {feature}, which this release does not know", "upgrade keyspace-cron"
+        )
+        self.feature = feature
+
+
+def cached_if_short(function: Callable[[bytes, *Rest], T]) -> Callable[[bytes, *Rest], T]:
+    """Cache by stored text, within a bound on memory as well as on entries."""
+    cached: Any = lru_cache(maxsize=4096)(function)
+
+    @wraps(function)
+    def choose(text: bytes, *rest: *Rest) -> T:
+        result: T = cached(text, *rest) if len(text) < 4096 else function(text, *rest)
+        return result
+
+    return choose
+
+
+def encode(fields: Fields) -> bytes:
+    return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS)
+
+
+def decode(line: bytes) -> dict[str, Any]:
+    """Read a line of a spec, or a definition. Raises UnknownFeature, or ValueError if it is damaged."""
+    return _known(orjson.loads(line))
+
+
+def version_of(stored: bytes) -> str:
+    return sha1(stored, usedforsecurity=False).hexdigest()
+
+
+def spec_lines(fields: Fields) -> tuple[bytes, bytes, bytes]:
+    lines: tuple[dict[str, Any], ...] = ({}, {}, {}, {})
+    for name, value in fields.items():
+        lines[_LINE_OF[name]][name] = value
+    return encode(lines[0]), encode(lines[1]), encode(lines[2]) if lines[2] else b""
+
+
+def job_of(job_id: str, spec: bytes) -> Job:
+    schedule, settings, arguments = spec.split(b"\n")
+    return Job.parse({"id": job_id, **decode(schedule), **decode(settings), **decode(arguments or b"{}")})
+
+
+@cached_if_short
+def schedule_of(line: bytes) -> Schedule:
+    try:
+        return Schedule(decode(line))
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
+
+
+def merge(line: bytes, group: bytes, host: bytes, recurring: bool) -> dict[str, Any]:
+    """The first line of a call, from the second line of a spec and the group's and host's definitions."""
+    job = decode(line)
+    fields = job | {"recurring": recurring}
+    if "group" in job:
+        group_fields = decode(group)
+        check_with_group(job, group_fields)
+        fields |= inherited(job, group_fields)
+    if "host" in job:
+        fields["host"] = decode(host)
+    return fields
+
+
+@cached_if_short
+def settings_of(line: bytes) -> RunSettings:
+    """Read the first line of a call."""
+    fields = orjson.loads(line)
+    _known({name: value for name, value in fields.items() if name != "recurring"})
+    _known(fields.get("host", {}))
+    return RunSettings(fields)
+
+
+def _known(fields: Any) -> dict[str, Any]:
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a JSON object")
+    if (feature := unknown_feature(fields)) is None:
+        return fields
+    if not re.fullmatch(r"[\w.=-]{1,60}", feature):
+        raise ValueError("it has a field that no release could have written")
+    raise UnknownFeature(feature)

@@ -1,0 +1,12 @@
+"""`python -m tests.support.lua FOLDER` writes each script there, assembled as it is sent to Redis."""
+
+import sys
+from pathlib import Path
+
+from keyspace_cron.store import scripts
+
+if __name__ == "__main__":
+    for name in scripts.names():
+        path = Path(sys.argv[1], f"{name}.lua")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(scripts.script(name).source)
