@@ -47,7 +47,7 @@ def test_a_kind_added_to_the_table_is_planned_and_described(monkeypatch):
     assert schedule.first(march(1), 40) == march(2) + 40
     assert [schedule.after(march(day), 0) for day in (2, 3, 7, 11)] == [march(3), march(7), march(11), None]
     choice = choose(schedule, march(2), march(20), 0, misfire="once", grace_ms=0, overlaps=False)
-    assert (choice.fire_ms, choice.passed) == (march(11), 3)
+    assert (choice.fire_ms, choice.not_run) == (march(11), 3)
     assert describe(fields) == "On 6 days in March, until 2027-03-12 00:00, except 2027-03-05 (UTC)"
 
 

@@ -22,10 +22,10 @@ def settle(schedule, shift_ms, fires, now_ms, **policy):
     choices, left = [], fires
     while left:
         choice = choose(schedule, left[0], now_ms, shift_ms, **policy)
-        dealt = choice.passed + choice.runs
+        dealt = choice.not_run + choice.runs
         assert dealt > 0
         assert choice.fire_ms == left[dealt - 1]
-        assert not choice.passed or choice.last_passed_ms == left[choice.passed - 1]
+        assert not choice.not_run or choice.last_not_run_ms == left[choice.not_run - 1]
         assert choice.late == (now_ms - left[0] > policy["grace_ms"])
         choices.append(choice)
         left = left[dealt:]
@@ -70,4 +70,4 @@ def test_a_fire_exactly_at_its_grace_is_not_late():
 def test_catching_up_passes_over_all_but_the_last_thousand():
     now_ms = STORED_MS + 9999 * 1000
     choice = choose(Schedule({"every": "1s"}), STORED_MS, now_ms, 0, misfire="all", grace_ms=0, overlaps=True)
-    assert (choice.passed, choice.fire_ms, choice.in_turn) == (9000, now_ms - 999 * 1000, True)
+    assert (choice.not_run, choice.fire_ms, choice.in_turn) == (9000, now_ms - 999 * 1000, True)
