@@ -95,8 +95,12 @@ PROGRAMS += [workload.fill, workload.leave_work_unfinished]
 async def main(name, site_json, *arguments):
     site = workload.Site(**json.loads(site_json))
     program = next(program for program in PROGRAMS if program.__name__ == name)
-    async with Client(site.url, namespace=workload.NAMESPACE) as client:
+    # Not `async with`, which connects at once: some programs must be the first to meet a refusal.
+    client = Client(site.url, namespace=workload.NAMESPACE)
+    try:
         await program(client, site, *arguments)
+    finally:
+        await client.close()
 
 
 if __name__ == "__main__":

@@ -120,6 +120,8 @@ class Upgrade:
         doomed = await self._start_ready(OLD_PYTHON, "doomed")
         await self._run(OLD_PYTHON, "leave_work_unfinished")
         await self._stop(old)
+        if waiting and waiting.returncode is not None:
+            raise Halted(f"failed: the new node exited instead of waiting\n{waiting.log[-3000:]}")
         if waiting and programs.READY in waiting.log:
             self.violations.append("too soon: the new node was ready beside a live 0.1.0 node")
         doomed.kill()
@@ -325,8 +327,10 @@ async def stage(scenario, jobs, folder):
         upgrade = Upgrade(stack, server, site)
         try:
             await scenario(upgrade)
-        except (Halted, AssertionError) as error:  # the latter from a wait that ran out
+        except Halted as error:
             upgrade.violations.append(str(error))
+        except AssertionError as error:
+            upgrade.violations.append(f"waited in vain: {error}")
         finally:
             upgrade.save_logs()
         return upgrade
