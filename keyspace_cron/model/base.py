@@ -13,12 +13,10 @@ ValidationError with the same problems. Neither error carries the input, which m
 
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, ValidationError, model_validator
-from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, core_schema
 
 from keyspace_cron.errors import InvalidInput, Problem
@@ -27,8 +25,6 @@ from keyspace_cron.text import nearest, safe_repr
 MAX_BYTES = 256 * 1024
 MAX_PROBLEMS = 50
 TOO_LARGE = "is over the limit of 256 KiB; keep large data elsewhere and pass a reference to it"
-
-_set = object.__setattr__
 
 Shape = Literal["text", "prose", "flag", "json", "list", "headers", "object"]
 
@@ -135,16 +131,9 @@ def unknown_field(name: object, known: Iterable[str]) -> Problem:
 def _allow_null(schema: dict[str, Any], model: "type[Model]") -> None:
     """Add to the schema that null stands for "unset" in every optional field."""
     for name, field in schema["properties"].items():
-        if name in model._options and name not in schema.get("required", ()):
+        if name in model._types and name not in schema.get("required", ()):
             notes = {key: field.pop(key) for key in ("title", "description", "default") if key in field}
             schema["properties"][name] = {"anyOf": [*field.get("anyOf", [field]), {"type": "null"}], **notes}
-
-
-class _Option(NamedTuple):
-    about: About
-    type: FieldType
-    unset: Any  # the attribute's value when the field is not set
-    make_default: Any  # what works out a value for it then, if anything does
 
 
 class Model(BaseModel):
@@ -155,33 +144,36 @@ class Model(BaseModel):
     """
 
     model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        defer_build=True,
-        hide_input_in_errors=True,
-        json_schema_extra=_allow_null,
+        frozen=True, extra="forbid", hide_input_in_errors=True, json_schema_extra=_allow_null
     )
 
-    # The fields that were declared with `option`. Those that a user's subclass adds are not stored.
-    _options: ClassVar[dict[str, _Option]] = {}
-    _reader: ClassVar["_Reader"]
+    # These have the fields that were declared with `option`. Those that a subclass adds are not stored.
+    _abouts: ClassVar[dict[str, About]] = {}
+    _types: ClassVar[dict[str, tuple[FieldType, object]]] = {}  # with the value that counts as unset
+    _required: ClassVar[tuple[str, ...]] = ()
+    _presets: ClassVar[dict[str, object]] = {}  # the defaults that a subclass gives to inherited fields
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        added = {}
+        abouts, types, presets = {}, {}, {}
         for name, field in cls.model_fields.items():
             match field.metadata:
-                case [About() as about, FieldType() as field_type] if name not in cls._options:
-                    about = replace(about, label=about.label or name.replace("_", " ").capitalize())
-                    unset = None if field.default is None else about.default
-                    added[name] = _Option(
-                        about, field_type, unset, field.default_factory if unset is None else None
-                    )
-        cls._options = added | cls._options  # In this order, a job's JSON starts with its id and schedule.
-        cls._reader = _Reader(cls)
+                case [About() as about, FieldType() as field_type]:
+                    if name not in cls._abouts:
+                        label = about.label or name.replace("_", " ").capitalize()
+                        abouts[name] = replace(about, label=label)
+                        types[name] = field_type, None if field.default is None else about.default
+                case _ if name in cls._abouts and not field.is_required():
+                    presets[name] = field.get_default(call_default_factory=True)
+        # The new fields come first, so that a job's JSON starts with its id and its schedule.
+        cls._abouts, cls._types, cls._presets = abouts | cls._abouts, types | cls._types, presets
+        cls._required = tuple(name for name, about in cls._abouts.items() if about.required)
 
     def __init__(self, /, **fields: Any) -> None:
-        self._reader.fill(self, fields)
+        try:
+            self.__pydantic_validator__.validate_python(fields, self_instance=self)
+        except ValidationError as error:
+            raise InvalidInput(map(_as_problem, error.errors())) from None
 
     # This mark keeps pydantic from calling `__init__` on its own ways in, which must raise ValidationError.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
@@ -189,38 +181,73 @@ class Model(BaseModel):
     @classmethod
     def parse(cls, data: object) -> Self:
         """Build one from decoded JSON or TOML. Raises InvalidInput."""
-        if type(data) is not dict and isinstance(data, cls):
+        if type(data) is cls:
             return data
-        model = object.__new__(cls)
-        cls._reader.fill(model, data)
-        return model
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise InvalidInput(map(_as_problem, error.errors())) from None
 
     @model_validator(mode="before")
     @classmethod
-    def _validate(cls, data: object) -> dict[str, Any]:
-        try:
-            values, given = cls._reader.read(data)
-        except InvalidInput as error:
-            lines = [_as_line_error(problem) for problem in error.problems]
-            raise ValidationError.from_exception_data(cls.__name__, lines) from None
-        return {name: values[name] for name in (*given, *cls._reader.presets)}
+    def _read(cls, data: Any) -> dict[str, Any]:
+        """Read each field that was given with its FieldType, and apply the rules that span fields."""
+        values: dict[str, Any] = {}
+        canonical: dict[str, Any] = {}
+        given: set[str] = set()
+        problems: list[Problem] = []
+        fields, types = data if type(data) is dict else cls._as_fields(data), cls._types
+        for name, value in ({**cls._presets, **fields} if cls._presets else fields).items():
+            if name in types:
+                field_type, unset = types[name]
+                read, beside = field_type.read, field_type.beside
+                try:
+                    if value is not None:
+                        value = read(value, fields.get(beside)) if beside else read(value)
+                except InvalidInput as error:
+                    problems += error.within(name)
+                except ValueError as error:
+                    problems.append(Problem(name, str(error)))
+                else:
+                    if value is not None or name in cls._presets:
+                        values[name] = value
+                    if value is None:
+                        continue
+                    if value != unset:
+                        canonical[name] = field_type.write(value) if field_type.write else value
+            elif cls._is_added(name):
+                values[name] = value
+            else:
+                problems.append(unknown_field(name, cls.model_fields))
+                if len(problems) >= MAX_PROBLEMS:
+                    raise _as_validation_error(cls, problems)
+                name = nearest(name, cls.model_fields) or ""
+            given.add(name)
+        for name in cls._required:
+            if name not in given:
+                problems.append(Problem(name, "is required"))
+        cls._check(canonical, given, problems)
+        if not problems and len(orjson.dumps(canonical)) > MAX_BYTES:
+            problems.append(Problem("", f"the {cls.__name__.lower()} {TOO_LARGE}"))
+        if problems:
+            raise _as_validation_error(cls, problems)
+        return values
 
     @classmethod
     def about(cls, name: str) -> About:
         """The label, description, choices and default of a field, or of a nested one like `webhook.url`."""
         name, _, inner = name.partition(".")
-        about = cls._options[name].about
+        about = cls._abouts[name]
         return about.model.about(inner) if inner and about.model else about
-
-    @property
-    def model_fields_set(self) -> set[str]:
-        """The fields that were given, unless as None or as something empty."""
-        return set(self.__pydantic_fields_set__)  # A copy, because models share the set.
 
     @property
     def canonical(self) -> Mapping[str, Any]:
         """What `to_dict` copies, for code that only reads it."""
-        return _layout(type(self), *self.__pydantic_fields_set__).canonical(self.__dict__)
+        values, fields = self.__dict__, {}
+        for name, (field_type, unset) in self._types.items():
+            if (value := values[name]) is not None and value != unset:
+                fields[name] = field_type.write(value) if field_type.write else value
+        return fields
 
     def to_dict(self) -> dict[str, Any]:
         """The canonical JSON form, with only what differs from unset. It is the caller's to change."""
@@ -230,12 +257,7 @@ class Model(BaseModel):
     def replace(self, /, **changes: Any) -> Self:
         """A checked copy with some fields changed. None unsets a field."""
         # A default that was spelt out is kept: `timezone="UTC"` is what allows times with no offset.
-        fields = type(self).model_fields
-        given = {
-            (name in fields and fields[name].alias) or name: value
-            for name, value in self
-            if name in self.__pydantic_fields_set__
-        }
+        given = self.model_dump(exclude_unset=True, by_alias=True, warnings=False)
         return self.parse({**given, **self.canonical, **changes})
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -247,15 +269,22 @@ class Model(BaseModel):
         return hash(tuple(value for value in self.canonical.values() if isinstance(value, str)))
 
     def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
-        added = [(name, value) for name, value in super().__repr_args__() if name not in self._options]
+        added = [(name, value) for name, value in super().__repr_args__() if name not in self._types]
         return [(name, getattr(self, name)) for name in self.canonical] + added
+
+    @classmethod
+    def _is_added(cls, name: object) -> bool:
+        """Whether a user's subclass takes this field, which pydantic then checks."""
+        is_open = cls.model_config["extra"] != "forbid"
+        return is_open or any(name in (own, field.alias or own) for own, field in cls.model_fields.items())
 
     @classmethod
     def _as_fields(cls, data: object) -> Mapping[Any, Any]:
         """The fields that input other than a dict stands for."""
         if not isinstance(data, Mapping):
             found = "text" if isinstance(data, str) else safe_repr(data)
-            raise InvalidInput(f"a {cls.__name__.lower()} is an object with named fields, not {found}")
+            message = f"a {cls.__name__.lower()} is an object with named fields, not {found}"
+            raise _as_validation_error(cls, [Problem("", message)])
         return data
 
     @staticmethod
@@ -267,132 +296,6 @@ class Model(BaseModel):
         """
 
 
-class _Reader:
-    """Checks the input of one model class."""
-
-    def __init__(self, model: type[Model]) -> None:
-        self.model = model
-        self.is_ours = model.__module__.startswith("keyspace_cron.")
-        self.unset: dict[str, Any] = {}
-        self.required: list[str] = []
-        self.containers: list[str] = []
-        self.generated: list[str] = []
-        self.added: set[str] = set()  # the names of the fields that a user's subclass adds
-        self.presets: dict[str, FieldInfo] = {}  # the fields that it declares again, with other defaults
-        for name, field in model.model_fields.items():
-            if name not in model._options:
-                self.added |= {name, field.alias or name}
-                continue
-            about, field_type, self.unset[name], make_default = model._options[name]
-            if about.required:
-                self.required.append(name)
-            elif make_default:
-                self.generated.append(name)
-            elif isinstance(self.unset[name], list | dict):
-                self.containers.append(name)
-            if field_type not in field.metadata and not field.is_required():
-                self.presets[name] = field
-
-    def fill(self, model: Model, data: object) -> None:
-        """Give a new model its values. Raises InvalidInput."""
-        if not self.is_ours:
-            try:
-                model.__pydantic_validator__.validate_python(data, self_instance=model)
-            except ValidationError as error:
-                raise InvalidInput(map(_as_problem, error.errors())) from None
-            return
-        # Our own classes leave pydantic nothing to check, and its walk over every field would make building
-        # a job a third slower. So the values are set directly, as `model_construct` does.
-        values, given = self.read(data)
-        _set(model, "__dict__", values)
-        _set(model, "__pydantic_fields_set__", _layout(self.model, *given).given)
-        _set(model, "__pydantic_extra__", None)
-        _set(model, "__pydantic_private__", None)
-
-    def read(self, data: object) -> tuple[dict[str, Any], set[str]]:
-        """The value of every field, and the names of those that were given. Raises InvalidInput."""
-        model = self.model
-        fields = data if type(data) is dict else model._as_fields(data)
-        if self.presets:
-            presets = {
-                name: field.get_default(call_default_factory=True) for name, field in self.presets.items()
-            }
-            fields = {**presets, **fields}
-        options = model._options
-        values = self.unset.copy()
-        for name in self.containers:
-            values[name] = values[name].copy()
-        canonical: dict[str, Any] = {}
-        given: set[str] = set()
-        problems: list[Problem] = []
-        for name, value in fields.items():
-            if name in options:
-                if value is None:
-                    continue
-                _, field_type, unset, _ = options[name]
-                try:
-                    beside = field_type.beside
-                    value = field_type.read(value, fields.get(beside)) if beside else field_type.read(value)
-                except InvalidInput as error:
-                    problems += error.within(name)
-                except ValueError as error:
-                    problems.append(Problem(name, str(error)))
-                else:
-                    if value is None:
-                        continue
-                    values[name] = value
-                    if value != unset:
-                        canonical[name] = field_type.write(value) if field_type.write else value
-            elif name in self.added or model.model_config["extra"] != "forbid":
-                values[name] = value
-            else:
-                problems.append(unknown_field(name, model.model_fields))
-                if len(problems) >= MAX_PROBLEMS:
-                    raise InvalidInput(problems)
-                name = nearest(name, model.model_fields) or ""
-            given.add(name)
-        for name in self.required:
-            if name not in given:
-                problems.append(Problem(name, "is required"))
-        model._check(canonical, given, problems)
-        if problems:
-            raise InvalidInput(problems)
-        for name in self.generated:
-            if name not in given:
-                values[name] = canonical[name] = options[name].make_default(values)
-        if len(orjson.dumps(canonical)) > MAX_BYTES:
-            raise InvalidInput(f"the {model.__name__.lower()} {TOO_LARGE}")
-        return values, given
-
-
-class _Layout:
-    """What is common to the models of one class that were given the same fields.
-
-    A job sets a handful of its thirty fields. Looking only at those halves the time that `canonical` takes,
-    and sharing the set of their names saves a third of a job's memory.
-    """
-
-    def __init__(self, model: type[Model], *given: str) -> None:
-        self.given = set(given)
-        self._fields = [
-            (name, unset, field_type.write)
-            for name, (_, field_type, unset, _) in model._options.items()
-            # A field that was not given can count too: its value may be generated, or changed in place.
-            if name in given or model.model_fields[name].default != unset
-        ]
-
-    def canonical(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        fields = {}
-        for name, unset, write in self._fields:
-            value = values[name]
-            if value != unset and value is not None:
-                fields[name] = write(value) if write else value
-        return fields
-
-
-_layout = lru_cache(maxsize=1024)(_Layout)
-
-
 def _as_problem(line: ErrorDetails) -> Problem:
     place = ".".join(map(str, line["loc"]))
     if line["type"] == "missing":
@@ -400,6 +303,13 @@ def _as_problem(line: ErrorDetails) -> Problem:
     return Problem(place, line["msg"], line["type"])
 
 
-def _as_line_error(problem: Problem) -> InitErrorDetails:
-    place = tuple(problem.place.split(".")) if problem.place else ()
-    return {"type": PydanticCustomError(problem.code, problem.message), "loc": place, "input": None}
+def _as_validation_error(model: type[Model], problems: list[Problem]) -> ValidationError:
+    lines: list[InitErrorDetails] = [
+        {
+            "type": PydanticCustomError(problem.code, problem.message),
+            "loc": tuple(problem.place.split(".")) if problem.place else (),
+            "input": None,
+        }
+        for problem in problems
+    ]
+    return ValidationError.from_exception_data(model.__name__, lines)
