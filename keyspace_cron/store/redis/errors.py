@@ -23,7 +23,7 @@ class LeaseGone(StoreError):
 
 
 class NeedsMigration(StoreError):
-    """The namespace is in an earlier format, or is half way to the present one."""
+    """The namespace is in an earlier format, or is halfway to the present one."""
 
 
 class Denied(StoreRefused):
@@ -35,6 +35,7 @@ class TurnedAway(StoreUnavailable):
 
 
 def explain(error: Exception, url: RedisUrl) -> StoreError:
+    """Our error for one that redis-py or a socket raised. The KCRON_ words come from our own scripts."""
     text, redis = str(error).rstrip("."), f"Redis at {url}"
     if "KCRON_GONE" in text:
         return LeaseGone("the node's lease is gone")

@@ -22,14 +22,20 @@ from keyspace_cron.store.redis.errors import TurnedAway, explain
 from keyspace_cron.store.redis.url import RedisUrl
 
 Address = tuple[str, int]
+Argument = bytes | str | int | float
+
+FOLLOW_S = 0.5  # how long an answer about the primary's address counts as fresh
 _ASK_TIMEOUT_S = 2
-# CLIENT SETINFO costs a round trip, and fills the ACL log for a limited user. Its switch was renamed.
+_MAX_CONNECTIONS = 16
+# redis-py 8 renamed this method.
+_has_input = getattr(AbstractConnection, "can_read", None) or AbstractConnection.can_read_destructive
+# CLIENT SETINFO costs a round trip and fills a limited user's ACL log. The option to omit it was renamed.
 _HAS_DRIVER_INFO = "driver_info" in signature(AbstractConnection.__init__).parameters
 _ANONYMOUS = {"driver_info": None} if _HAS_DRIVER_INFO else {"lib_name": None, "lib_version": None}
 
 
 def _new_connection(url: RedisUrl, address: Address | None, *, sentinel: bool = False) -> AbstractConnection:
-    """It is not open yet. Every option is given, because defaults differ between redis-py versions."""
+    """An unopened connection. Every option is given, because defaults differ between redis-py versions."""
     options: dict[str, Any] = {
         **_ANONYMOUS,
         "protocol": 2,
@@ -57,7 +63,8 @@ class PrimaryFinder:
 
     async def find(self) -> Address:
         failures: list[StoreError] = []
-        for _ in range(len(self._sources) + 1):  # one more, since a kept connection may have gone stale
+        # The first source is asked twice, because the connection that was kept to it may have gone stale.
+        for _ in range(len(self._sources) + 1):
             try:
                 async with asyncio.timeout(_ASK_TIMEOUT_S):
                     return await self._ask()
@@ -69,7 +76,7 @@ class PrimaryFinder:
         raise next((error for error in failures if isinstance(error, StoreRefused)), failures[-1])
 
     async def ask_another(self) -> None:
-        """A source that is cut off from the rest would give the same old answer for ever."""
+        """Move on to the next source. One that is cut off from the rest would never change its answer."""
         await self.close()
         self._sources.append(self._sources.pop(0))
 
@@ -100,14 +107,9 @@ class PrimaryFinder:
         return owner
 
 
-Argument = bytes | str | int | float
-FOLLOW_S = 0.5
-_MAX_CONNECTIONS = 16
-# Renamed in redis-py 8.
-_has_input = getattr(AbstractConnection, "can_read", None) or AbstractConnection.can_read_destructive
-
-
 class PrimaryPool:
+    """Sends commands to the primary, over connections that it opens on demand."""
+
     def __init__(self, url: RedisUrl, key: bytes, timeout_s: float) -> None:
         self.url = url
         self.generation = 0  # grows whenever the server may be another, or may have restarted
@@ -140,7 +142,7 @@ class PrimaryPool:
 
     @asynccontextmanager
     async def dedicated(self) -> AsyncIterator[AbstractConnection]:
-        """A connection of the caller's own, which is closed under it if the primary changes."""
+        """A connection of the caller's own, which the pool closes if the primary changes."""
         await self._follow_if_due()
         try:
             async with asyncio.timeout(self._timeout_s):
@@ -171,6 +173,7 @@ class PrimaryPool:
             await self._finder.close()
 
     async def _exchange_with_primary(self, packed: bytes) -> Any:
+        """Wait out a failover. Only a command that certainly did not run is offered again."""
         while True:
             try:
                 return await self._exchange(packed)
@@ -198,7 +201,7 @@ class PrimaryPool:
             await self._discard(connection)
             await self._reset()
             if isinstance(failure, TurnedAway) and not self._finder:
-                await self._discard_all()  # the name may lead to the new primary by now
+                await self._discard_all()  # The host name may lead to the new primary by now.
             raise failure from None
         except BaseException:
             await self._discard(connection)
@@ -207,7 +210,7 @@ class PrimaryPool:
         return reply
 
     async def _follow_if_due(self) -> None:
-        """The sentinels being away or slow is no reason to leave a primary that answers."""
+        """Refresh an old address. If the sentinels are away or slow, go on using the one that we have."""
         if time.monotonic() - self._followed_s < 2 * FOLLOW_S or (self._address and self._following.locked()):
             return
         try:
@@ -241,7 +244,7 @@ class PrimaryPool:
                 raise
             if connection in self._open:
                 return connection
-            await self._discard(connection)  # the primary changed meanwhile
+            await self._discard(connection)  # The primary changed while we were connecting.
 
     def _release(self, connection: AbstractConnection) -> None:
         if connection in self._open:

@@ -1,6 +1,6 @@
 """A Redis server of our own, for when the user names none.
 
-Three file locks in its folder keep order. The kernel frees each when its holder dies, so none goes stale:
+Processes share it through three file locks in its folder. The kernel frees a lock when its holder dies:
 
 - `gate.lock` is held while a process joins or leaves, so that starts and stops take turns.
 - `users.lock` is shared by all who use the server. Whoever leaves last stops it.
@@ -31,7 +31,7 @@ _CONFIG = Path(__file__).with_name("redis.conf")
 _SOCKET_NAME = "redis.sock"
 _LOG_NAME = "redis.log"
 _MAX_SOCKET_PATH_BYTES = 103  # the limit of macOS; Linux allows 107
-_SHORTCUTS = Path("/tmp")  # not $TMPDIR, which can be too long itself
+_SHORTCUTS = Path("/tmp")  # $TMPDIR will not do, because it can be too long itself.
 _SILENCE_LIMIT_S = 30.0
 _POLL_S = 0.005
 _OTHER_WAY = "Or name a running server with --redis redis://HOST:6379."
@@ -44,7 +44,7 @@ class PrivateRedis:
 
     def __init__(self, folder: Path = DEFAULT_FOLDER) -> None:
         self.folder = folder.resolve()
-        self.started = False  # stays false if a server was already running there
+        self.started = False  # It stays false if a server was already running there.
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -69,7 +69,7 @@ class PrivateRedis:
         try:
             with self._gate():
                 self._leave()
-        except FileNotFoundError:  # the folder was deleted, and with it everyone else's way to the server
+        except FileNotFoundError:  # The folder was deleted, so nobody else can reach the server any more.
             self._users.close()
             self._stop_child()
 
@@ -93,7 +93,7 @@ class PrivateRedis:
         self.started = False
         deadline = time.monotonic() + _SILENCE_LIMIT_S
         while (reply := _send(self._socket_path, b"PING")) != b"+PONG":
-            if reply.startswith(b"-LOADING"):  # a large AOF may take as long as it needs
+            if reply.startswith(b"-LOADING"):  # Loading a large data file may take as long as it needs.
                 deadline = time.monotonic() + _SILENCE_LIMIT_S
             elif time.monotonic() > deadline:
                 raise self._failure(f"did not answer in {_SILENCE_LIMIT_S:.0f} s")
@@ -118,11 +118,12 @@ class PrivateRedis:
                     stdout=log,
                     stderr=log,
                     pass_fds=[alive.fileno()],
-                    start_new_session=True,  # Ctrl-C must not reach it while the node still drains
+                    start_new_session=True,  # Ctrl-C must not reach it while the node still drains.
                 )
             self.started = True
 
     def _leave(self) -> None:
+        """Give up our share of the server, and stop it if nobody else has one."""
         with self._users:
             if not _lock_alone(self._users):
                 return
@@ -136,7 +137,7 @@ class PrivateRedis:
     def _stop_child(self) -> None:
         if self._process:
             self._process.terminate()
-            with suppress(subprocess.TimeoutExpired):  # killing it could lose the writes it is flushing
+            with suppress(subprocess.TimeoutExpired):  # Killing it could lose the writes it is flushing.
                 self._process.wait(_SILENCE_LIMIT_S)
 
     def _failure(self, what: str) -> StoreRefused:
@@ -169,14 +170,14 @@ def _find_program() -> str:
 
 
 def _socket_path(folder: Path) -> Path:
-    """A path to the socket that is short enough to connect to: through a link, if the folder lies deep."""
+    """A path to the socket that is short enough to connect to. A long one is replaced by a link."""
     if len(bytes(folder / _SOCKET_NAME)) <= _MAX_SOCKET_PATH_BYTES:
         return folder / _SOCKET_NAME
     links = _SHORTCUTS / f"keyspace-cron-{os.geteuid()}"
     with suppress(FileExistsError):
         links.mkdir(mode=0o700)
     found = links.lstat()
-    # Whoever could write there could point us at a server of theirs.
+    # Anyone who could write to that folder could point us at a server of their own.
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
         raise PermissionError(f"{links} must be a folder that only you can open, so remove it")
     link = links / hashlib.sha256(bytes(folder)).hexdigest()[:32]

@@ -1,6 +1,6 @@
 """What the Redis server is like, and what our user may do there.
 
-Managed services deny INFO or CONFIG, so nothing relies on getting an answer from here.
+Managed services often deny INFO or CONFIG, so every caller must be able to do without an answer.
 """
 
 from contextlib import suppress
@@ -13,7 +13,7 @@ from keyspace_cron.store.redis.pool import Argument, PrimaryPool
 EVICTION_FIX = (
     "set it to noeviction or a volatile-* policy, or accept the risk with allow_eviction (--allow-eviction)"
 )
-# Each command on a key that the scripts send, by how many arguments it needs after the key.
+# The commands that the scripts send to a key, grouped by how many arguments must follow the key.
 KEY_COMMANDS = {
     0: "EXISTS HGETALL HLEN HRANDFIELD HVALS ZCARD",
     1: "HDEL HEXISTS HGET HMGET HSCAN LINDEX LPUSH ZREM ZSCORE",
@@ -64,8 +64,8 @@ async def ask_for_events(pool: PrimaryPool) -> None:
 async def denied_commands(pool: PrimaryPool, prefix: bytes) -> list[str]:
     """The commands that we need and may not send, found by trying each.
 
-    They are aimed at a scratch string. Redis checks the permission before the type, so an allowed command
-    is merely turned away for that, and writes nothing.
+    They are sent to a temporary string key. Redis checks the permission before the key's type, so a command
+    that is allowed fails only because of the type, and writes nothing.
     """
     key = prefix + b"probe:" + token_hex(4).encode()
     if await _is_denied(pool, "SET", key, "1", "PX", 30_000):  # It expires, in case DEL is denied.

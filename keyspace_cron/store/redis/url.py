@@ -1,13 +1,13 @@
-"""Read a Redis URL.
+"""Reading a Redis URL.
 
-A password with an unescaped delimiter spills into the host, the path or the options, so the URL is split
-by hand and errors quote only what cannot be such a spill.
+If a password has an unescaped delimiter, part of it ends up in the host, the path or the options. So the
+URL is split by hand, and errors quote only what cannot be part of a password.
 """
 
 import ipaddress
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from urllib.parse import parse_qsl, quote, unquote
 
 from keyspace_cron.errors import InvalidInput
@@ -16,7 +16,6 @@ from keyspace_cron.text import nearest
 Kind = Literal["standalone", "sentinel", "cluster"]
 
 _SCHEME = re.compile(r"(?:redis|valkey)(?P<tls>s?)(?:\+(?P<kind>sentinel|cluster))?|(?P<unix>unix)")
-_PARTS = re.compile(r"(?P<authority>[^/?]*)(?P<path>[^?]*)\??(?P<query>.*)", re.DOTALL)
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[\w.-]*))(?::(?P<port>[0-9]{0,5}))?")
 _PADDING = " \t\r\n\"'\ufeff\u00a0\u200b\u2018\u2019\u201c\u201d"
 _ESCAPES = "In a password, write # as %23, / as %2F, ? as %3F, @ as %40 and & as %26."
@@ -28,28 +27,11 @@ _FREE_TEXT_OPTIONS = ("username", "password", "client_name", *_SENTINEL_OPTIONS,
 _OPTIONS = ("db", "username", "password", *_SENTINEL_OPTIONS, *_TLS_OPTIONS)
 # A REDIS_URL shared with an application may tune that application's client. We choose these for ourselves.
 _IGNORED_OPTIONS = (
-    "auto_close_connection_pool",
-    "charset",
-    "client_name",
-    "decode_responses",
-    "encoding",
-    "encoding_errors",
-    "health_check_interval",
-    "legacy_responses",
-    "lib_name",
-    "lib_version",
-    "max_connections",
-    "protocol",
-    "read_from_replicas",
-    "retry_on_error",
-    "retry_on_timeout",
-    "single_connection_client",
-    "socket_connect_timeout",
-    "socket_keepalive",
-    "socket_keepalive_options",
-    "socket_read_size",
-    "socket_timeout",
-    "timeout",
+    *("socket_connect_timeout", "socket_timeout", "timeout", "retry_on_error", "retry_on_timeout"),
+    *("health_check_interval", "socket_keepalive", "socket_keepalive_options", "socket_read_size"),
+    *("auto_close_connection_pool", "max_connections", "read_from_replicas", "single_connection_client"),
+    *("charset", "decode_responses", "encoding", "encoding_errors", "legacy_responses", "protocol"),
+    *("client_name", "lib_name", "lib_version"),
 )
 
 
@@ -93,13 +75,11 @@ def parse_redis_url(text: str) -> RedisUrl:
             "must start with redis://, rediss:// (TLS), unix://, redis+sentinel:// or redis+cluster://, "
             "as in redis://localhost:6379/0."
         )
-    kind: Kind = "sentinel" if scheme["kind"] == "sentinel" else "cluster" if scheme["kind"] else "standalone"
     if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", rest):
         raise _invalid("holds a line break or another character that is not text. Remove it.")
-    parts = _PARTS.fullmatch(rest)
-    assert parts is not None  # every group may be empty
-    authority, path = parts["authority"], parts["path"]
-    pairs = [(name.strip().lower(), value) for name, value in parse_qsl(parts["query"], True)]
+    location, _, query = rest.partition("?")
+    authority, _, path = location.partition("/")
+    pairs = [(name.strip().lower(), value) for name, value in parse_qsl(query, keep_blank_values=True)]
     # An @ after the host most likely ends a password that a / or a ? cut short.
     if (
         "#" in rest
@@ -108,13 +88,15 @@ def parse_redis_url(text: str) -> RedisUrl:
     ):
         raise _invalid(f"has a #, /, ? or @ out of place. {_ESCAPES}")
 
+    kind = cast(Kind, scheme["kind"] or "standalone")
     options = _read_options(pairs)
     if kind != "sentinel" and options.keys() & _SENTINEL_OPTIONS:
         raise _invalid("has a sentinel_ option, so it must start with redis+sentinel://.")
     if not scheme["tls"] and options.keys() & _TLS_OPTIONS:
         raise _invalid("has an ssl_ option but would not use TLS. Start it with rediss, or drop the option.")
+
     credentials, _, hosts = authority.rpartition("@")
-    username, _, password = credentials.partition(":")
+    username, _, password = map(unquote, credentials.partition(":"))
     service, db = (None, "") if scheme["unix"] else _read_path(path, kind)
     return RedisUrl(
         kind=kind,
@@ -122,8 +104,8 @@ def parse_redis_url(text: str) -> RedisUrl:
         socket_path=_read_socket_path(hosts, path) if scheme["unix"] else None,
         db=_read_db(_either("db", db, options) or "0", kind),
         service=service,
-        username=_either("username", unquote(username), options),
-        password=_either("password", unquote(password), options),
+        username=_either("username", username, options),
+        password=_either("password", password, options),
         sentinel_username=options.get("sentinel_username"),
         sentinel_password=options.get("sentinel_password"),
         tls=_read_tls(options) if scheme["tls"] else None,
@@ -137,16 +119,26 @@ def _invalid(message: str) -> InvalidInput:
 def _read_options(pairs: list[tuple[str, str]]) -> dict[str, str]:
     options: dict[str, str] = {}
     for position, (name, value) in enumerate(pairs, 1):
-        if name in _IGNORED_OPTIONS:
-            continue
-        if name not in _OPTIONS:
+        if name in _OPTIONS:
+            _set_once(options, name, value)
+        elif name not in _IGNORED_OPTIONS:
             # It may be the end of a `password=`, or the middle of a password that a later @ ends.
             follows_password = any("password" in earlier for earlier in options)
             precedes_at = any("@" in later for _, later in pairs[position:])
             raise _unknown_option(name, position, follows_password or precedes_at)
-        if options.setdefault(name, value) != value:
-            raise _invalid(f"gives {name} twice, with different values. Keep one.")
     return {name: value for name, value in options.items() if value}
+
+
+def _set_once(options: dict[str, str], name: str, value: str) -> None:
+    if options.setdefault(name, value) != value:
+        raise _invalid(f"gives {name} twice, with different values. Keep one.")
+
+
+def _either(name: str, inline: str, options: dict[str, str]) -> str | None:
+    """A value that may stand before the `?` or after it."""
+    if inline:
+        _set_once(options, name, inline)
+    return options.get(name)
 
 
 def _unknown_option(name: str, position: int, may_be_secret: bool) -> InvalidInput:
@@ -159,23 +151,15 @@ def _unknown_option(name: str, position: int, may_be_secret: bool) -> InvalidInp
     return _invalid(f"has an unknown option {name!r}. {fix}")
 
 
-def _either(name: str, inline: str, options: dict[str, str]) -> str | None:
-    """A value that may stand before the `?` or after it."""
-    if inline and options.get(name, inline) != inline:
-        raise _invalid(f"gives {name} twice, with different values. Keep one.")
-    return inline or options.get(name)
-
-
 def _read_addresses(hosts: str, kind: Kind) -> tuple[tuple[str, int], ...]:
-    entries = [entry.strip() for entry in hosts.split(",")]
-    entries = [entry for entry in entries if entry] or ["localhost"]
+    entries = [entry.strip() for entry in hosts.split(",") if entry.strip()] or ["localhost"]
     if kind == "standalone" and len(entries) > 1:
         raise _invalid("names several servers, so it must start with redis+sentinel:// or redis+cluster://.")
     return tuple(_read_address(entry, 26379 if kind == "sentinel" else 6379) for entry in entries)
 
 
 def _read_address(entry: str, default_port: int) -> tuple[str, int]:
-    # Lower case comes first, since it can change what a name is made of. An IPv6 scope keeps its case.
+    # A name is lowered before it is checked, since that can add characters. An IPv6 scope keeps its case.
     match = _ADDRESS.fullmatch(entry if entry.startswith("[") else entry.lower())
     if not match or not _is_host(match["name"], match["ipv6"]):
         raise _invalid(
@@ -193,7 +177,7 @@ def _is_host(name: str, ipv6: str | None) -> bool:
         if ipv6:
             ipaddress.IPv6Address(unquote(ipv6))
         else:
-            name.encode("idna")  # what the resolver will do with it
+            name.encode("idna")  # The resolver will do the same.
     except ValueError:
         return False
     return True
@@ -202,7 +186,7 @@ def _is_host(name: str, ipv6: str | None) -> bool:
 def _read_socket_path(hosts: str, path: str) -> str:
     if hosts or not path.strip("/") or "%00" in path:
         raise _invalid("needs the socket's full path after unix://, as in unix:///run/redis.sock?db=0.")
-    return unquote(path, errors="surrogateescape")
+    return unquote(f"/{path}", errors="surrogateescape")
 
 
 def _read_path(path: str, kind: Kind) -> tuple[str | None, str]:
