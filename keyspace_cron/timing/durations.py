@@ -1,6 +1,7 @@
 """Lengths of time: durations as they are typed, stored and described, rates, and the wait before a retry."""
 
 import re
+from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -65,13 +66,7 @@ def parse_duration(value: str | int | float | timedelta) -> timedelta:
 
 def format_duration(duration: timedelta) -> str:
     """The canonical spelling, such as `1h30m` or `250ms`."""
-    rest_ms = round(duration / ONE_MS)
-    text = ""
-    for symbol, _, unit_ms in _CANONICAL_UNITS:
-        count, rest_ms = divmod(rest_ms, unit_ms)
-        if count:
-            text += f"{count}{symbol}"
-    return text or "0s"
+    return "".join(f"{count}{symbol}" for count, symbol, _ in _in_units(round(duration / ONE_MS))) or "0s"
 
 
 @lru_cache(maxsize=4096)
@@ -83,12 +78,15 @@ def duration_ms(text: str) -> int:
 @lru_cache(maxsize=1024)
 def describe_duration(text: str) -> str:
     """A stored duration in words, such as "1 hour 30 minutes"."""
-    rest_ms, words = duration_ms(text), []
-    for _, name, unit_ms in _CANONICAL_UNITS:
+    return " ".join(counted(count, name) for count, _, name in _in_units(duration_ms(text))) or "0 seconds"
+
+
+def _in_units(rest_ms: int) -> Iterator[tuple[int, str, str]]:
+    """The count, symbol and name of each unit that makes up a duration, from the largest down."""
+    for symbol, name, unit_ms in _CANONICAL_UNITS:
         count, rest_ms = divmod(rest_ms, unit_ms)
         if count:
-            words.append(counted(count, name))
-    return " ".join(words) or "0 seconds"
+            yield count, symbol, name
 
 
 def _read_ms(value: object) -> Decimal:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from keyspace_cron.timing.cron import parse_cron
-from keyspace_cron.timing.cron.describe import describe_cron
+from keyspace_cron.timing.cron import describe_cron, parse_cron
 from keyspace_cron.timing.cron.search import CronRule
 from keyspace_cron.timing.durations import describe_duration, duration_ms
 from keyspace_cron.timing.instants import describe_instant, instant_ms

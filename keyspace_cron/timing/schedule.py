@@ -27,7 +27,7 @@ class Schedule:
     """The fires of a job, from its canonical JSON fields.
 
     Jobs with the same fields can share one. So each public method takes the job's own `shift_ms`, and the
-    fires that it takes and returns include that shift. The private methods work without it.
+    fires that it takes and returns include that shift. The private methods take instants without it.
     """
 
     def __init__(self, fields: Fields) -> None:
@@ -78,8 +78,7 @@ class Schedule:
         else:
             anchor_ms = start_ms
             from_ms = start_ms if start_ms + shift_ms >= now_ms else now_ms - shift_ms + 1
-        fire_ms = self._next_ms(from_ms, anchor_ms)
-        return None if fire_ms is None else fire_ms + shift_ms
+        return self._next_fire(from_ms, anchor_ms, shift_ms)
 
     def resume(self, now_ms: int, shift_ms: int, pending_ms: int | None, done_ms: int | None) -> int | None:
         """The next fire of a job after an edit that kept its rule but changed its bounds or jitter.
@@ -90,17 +89,11 @@ class Schedule:
         if self._once_ms is not None or anchor_ms is None:
             return None if done_ms is not None and done_ms == self._once_ms else self.first(now_ms, shift_ms)
         from_ms = max(min(pending_ms or LAST_MS, now_ms + 1), (done_ms or 0) + 1)
-        fire_ms = self._next_ms(from_ms, anchor_ms)
-        return None if fire_ms is None else fire_ms + shift_ms
+        return self._next_fire(from_ms, anchor_ms, shift_ms)
 
     def after(self, fire_ms: int, shift_ms: int) -> int | None:
         """The fire that follows a fire."""
-        fire_ms -= shift_ms
-        known_from_ms, known_ms = self._last_search
-        if known_from_ms <= fire_ms + 1 <= known_ms:
-            return known_ms + shift_ms
-        next_ms = self._next_ms(fire_ms + 1, fire_ms)
-        return None if next_ms is None else next_ms + shift_ms
+        return self._next_fire(fire_ms - shift_ms + 1, fire_ms - shift_ms, shift_ms)
 
     def due(self, fire_ms: int, until_ms: int, shift_ms: int, keep: int) -> tuple[int, list[int]]:
         """How many fires lie from the fire `fire_ms` to `until_ms` inclusive, and the last `keep` of them."""
@@ -116,18 +109,18 @@ class Schedule:
             fires.append(next_ms)
         return total, fires
 
-    def _next_ms(self, from_ms: int, anchor_ms: int) -> int | None:
-        """The first unshifted fire at or after `from_ms`."""
+    def _next_fire(self, from_ms: int, anchor_ms: int, shift_ms: int) -> int | None:
+        """The rule's first instant in an open window at or after `from_ms`, with the shift added."""
         known_from_ms, known_ms = self._last_search
         if known_from_ms <= from_ms <= known_ms:
-            return known_ms
+            return known_ms + shift_ms
         fire_ms: int | None = from_ms
         while self._rule and fire_ms is not None and (window := self._window_from(fire_ms)):
             fire_ms = self._rule.next_ms(max(fire_ms, window[0]), anchor_ms)
             if fire_ms is not None and fire_ms < window[1]:
                 if not self._kind.anchored:  # Otherwise the answer holds for this job alone.
                     self._last_search = (from_ms, fire_ms)
-                return fire_ms
+                return fire_ms + shift_ms
         return None
 
     def _window_from(self, time_ms: int) -> Window | None:

@@ -78,18 +78,14 @@ def _event_s(event: str, latitude: float, longitude: float, day: int) -> int | N
     zenith += refraction_at_zenith(zenith)
     direction = SunDirection.RISING if event in ("dawn", "sunrise") else SunDirection.SETTING
     latitude = min(max(latitude, -_MAX_LATITUDE), _MAX_LATITUDE)
-    event_s = (day + 0.5) * DAY_S - longitude * _DEGREE_S
+    greenwich_noon_s = (day + 0.5) * DAY_S
+    event_s, angle = greenwich_noon_s - longitude * _DEGREE_S, 0.0
     for _ in range(2):  # The sun's position is taken at noon, then at the first estimate.
         century = julian.julianday_to_juliancentury(_EPOCH_JULIAN_DAY + event_s / DAY_S)
-        try:
-            angle = (
-                0.0
-                if event == "noon"
-                else sun.hour_angle(latitude, sun.sun_declination(century), zenith, direction)
-            )
-        except ValueError:
-            return None  # The sun stays above or below that height all day.
-        event_s = (
-            (day + 0.5) * DAY_S - (longitude + degrees(angle)) * _DEGREE_S - sun.eq_of_time(century) * 60
-        )
+        if event != "noon":
+            try:
+                angle = sun.hour_angle(latitude, sun.sun_declination(century), zenith, direction)
+            except ValueError:
+                return None  # The sun stays above or below that height all day.
+        event_s = greenwich_noon_s - (longitude + degrees(angle)) * _DEGREE_S - sun.eq_of_time(century) * 60
     return int(event_s)

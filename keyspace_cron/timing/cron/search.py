@@ -9,6 +9,7 @@ entry and shape, however many jobs and months there are.
 """
 
 from bisect import bisect_left
+from calendar import monthrange
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -95,9 +96,7 @@ def _next_day(calendar: Calendar, day: int) -> int | None:
 @lru_cache(maxsize=4096)
 def _month(year: int, month: int) -> tuple[int, Shape]:
     """The day before a month's 1st, and its shape."""
-    first = date(year, month, 1)
-    length = 31 if month == 12 else (date(year, month + 1, 1) - first).days
-    return first.toordinal() - EPOCH_ORDINAL - 1, (first.weekday(), length)
+    return date(year, month, 1).toordinal() - EPOCH_ORDINAL - 1, monthrange(year, month)
 
 
 @cache
