@@ -13,7 +13,7 @@ from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.targets import masked
 from keyspace_cron.model.views import Definitions, Pause, Progress
-from keyspace_cron.targets.webhook.urls import MASK
+from keyspace_cron.targets.webhook.spec import MASK
 from keyspace_cron.text import safe_repr
 
 FORMAT_VERSION = 1

@@ -21,8 +21,8 @@ from pathlib import Path
 from types import ModuleType
 
 from keyspace_cron.errors import InvalidInput, Problem
-from keyspace_cron.targets.function.child import import_as
 from keyspace_cron.targets.function.django import require_django
+from keyspace_cron.targets.function.processes import import_as
 
 _PRIVATE_PREFIX = "_keyspace_cron_source_"
 

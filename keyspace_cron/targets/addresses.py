@@ -28,7 +28,7 @@ NAT64 = (IPv6Network("64:ff9b::/96"), IPv6Network("64:ff9b:1::/48"))
 
 
 class AddressRules:
-    """The smallest network that holds an address decides: `deny`, then `allow`, then ours on a tie."""
+    """The smallest network that holds an address decides. On a tie `deny` wins, then `allow`, then ours."""
 
     def __init__(self, deny: Iterable[str] = (), allow: Iterable[str] = ()) -> None:
         rules: list[tuple[Network, str | None]] = [

@@ -69,7 +69,7 @@ class Call:
 
     run: RunContext
     settings: RunSettings
-    arguments: bytes  # the job's own, for `settings.arguments`
+    arguments: bytes  # the job's own arguments, which `settings.arguments` decodes
     # A runner sets these for work that cancelling cannot stop, such as a thread.
     unstoppable: bool = False  # while that work is under way
     ran_to_its_end: bool = False  # once it has returned, even if it was asked to stop
@@ -173,7 +173,7 @@ class HandlerError(Exception):
 
 
 def describe_failure(error: BaseException) -> str:
-    """`ValueError: message`, then the user's innermost frames; at most 2 KiB of UTF-8."""
+    """The error's type and message, followed by the user's innermost frames, in at most 2 KiB of UTF-8."""
     if isinstance(error, HandlerError | Fail):
         return cut(_message(error) or "the handler gave up")
     if isinstance(error, Retry):
@@ -199,7 +199,7 @@ def cut(text: str, limit_bytes: int = MAX_ERROR_BYTES) -> str:
 def _message(error: BaseException) -> str:
     try:
         return str(error).strip()
-    except BaseException:  # `__str__` is the user's code too
+    except BaseException:  # `__str__` is the user's code too.
         return "(its message cannot be shown)"
 
 

@@ -1,9 +1,8 @@
 import pytest
 
 from keyspace_cron.targets.addresses import AddressRules
-from keyspace_cron.targets.base import RunContext
-from keyspace_cron.targets.webhook.request import Request
-from keyspace_cron.targets.webhook.runner import Sender
+from keyspace_cron.targets.base import RunContext, RunnerOptions
+from keyspace_cron.targets.webhook.runner import Request, WebhookRunner
 from tests.support.receiver import Receiver
 
 
@@ -16,7 +15,7 @@ async def receiver():
 @pytest.fixture
 async def send():
     """Makes one attempt of a webhook, with the default address rules."""
-    sender = Sender(AddressRules())
+    sender = WebhookRunner(RunnerOptions({}, AddressRules()))
 
     async def send(url, *, kwargs=None, job_id="job", host=None, timeout_ms=30_000, **fields):
         run = RunContext("run1", job_id, 1_893_456_000_250, 3)

@@ -13,12 +13,11 @@ from tests.support.receiver import Receiver
 CALL = """
 import asyncio, sys
 from keyspace_cron.targets.addresses import AddressRules
-from keyspace_cron.targets.base import Retry, RunContext
-from keyspace_cron.targets.webhook.request import Request
-from keyspace_cron.targets.webhook.runner import Sender
+from keyspace_cron.targets.base import Retry, RunContext, RunnerOptions
+from keyspace_cron.targets.webhook.runner import Request, WebhookRunner
 
 async def call():
-    sender = Sender(AddressRules())
+    sender = WebhookRunner(RunnerOptions({}, AddressRules()))
     try:
         await sender.send(Request({"url": sys.argv[1]}, None, 30_000), RunContext("r", "j", 0, 1), {"n": 1})
         print("delivered")

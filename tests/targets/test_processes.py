@@ -127,7 +127,7 @@ async def test_errors_come_back_readable(processes, handlers):
     text = str(await raised(HandlerError, "1 / 0"))
     assert text.startswith("ZeroDivisionError: division by zero\n")
     assert "exec(code)" in text
-    assert "child.py" not in text
+    assert "function/processes.py" not in text
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from keyspace_cron.targets.base import Fail, RunContext
-from keyspace_cron.targets.webhook.request import Request
+from keyspace_cron.targets.webhook.runner import Request
 
 OLD, NEW, OTHER = ("whsec_" + base64.b64encode(bytes([n]) * 32).decode() for n in range(3))
 

@@ -9,9 +9,8 @@ import trustme
 from aiohttp import web
 
 from keyspace_cron.targets.addresses import AddressRules
-from keyspace_cron.targets.base import Fail, Retry, RunContext
-from keyspace_cron.targets.webhook.request import Request
-from keyspace_cron.targets.webhook.runner import Sender, retry_after_s
+from keyspace_cron.targets.base import Fail, Retry, RunContext, RunnerOptions
+from keyspace_cron.targets.webhook.runner import Request, WebhookRunner, retry_after_s
 from tests.support.receiver import Receiver, accept
 
 
@@ -212,7 +211,7 @@ async def test_certificates_are_checked(send, receiver):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"])
 async def test_a_denied_address_is_never_called(receiver, host):
-    sender = Sender(AddressRules(deny=["127.0.0.0/8", "::1"]))
+    sender = WebhookRunner(RunnerOptions({}, AddressRules(deny=["127.0.0.0/8", "::1"])))
     request = Request({"url": f"http://{host}:{receiver.port}"}, None, 30_000)
     with pytest.raises(Fail, match="in the denied network"):
         await sender.send(request, RunContext("run1", "job", 0, 1), {})

@@ -1,4 +1,4 @@
-"""Running handlers in child processes that can be killed.
+"""Running handlers in child processes that can be killed: first the node's side, then the child's.
 
 Each child shares a process group with a tiny guard process. The group lets one signal end the child and
 what it started, and keeps the terminal's Ctrl-C away from them. The guard waits on a pipe from the node and
@@ -7,35 +7,102 @@ do that job: a handler stuck in C code holds the interpreter lock.
 """
 
 import asyncio
+import contextvars
 import dataclasses
+import importlib
+import inspect
 import json
 import os
 import pickle
 import signal
 import socket
+import struct
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cache, partial, reduce
+from importlib.machinery import all_suffixes
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from keyspace_cron.targets.base import HandlerError, RunContext
-from keyspace_cron.targets.function.child import LENGTH, Call, Reference, pack, refuse_while_loading
+from keyspace_cron.targets.base import CURRENT, Fail, HandlerError, Retry, RunContext, describe_failure
+from keyspace_cron.targets.function import django as orm
 
 GUARD_PROGRAM = "import os; os.read(0, 1); os.killpg(0, 9)"
 CHILD_PROGRAM = (
     "import json, sys; sys.path[:], sys.argv[:], descriptor = json.loads(sys.argv[1]); "
-    "from keyspace_cron.targets.function.child import serve; serve(descriptor)"
+    "from keyspace_cron.targets.function.processes import serve; serve(descriptor)"
 )
 EXIT_WAIT_S = 2
 EXIT_POLL_S = 0.005
+LENGTH = struct.Struct("!I")
+SCRIPT_MODULE = "__keyspace_cron_main__"  # Under the name `__main__`, a script's guarded part would run.
+
+_loading = False  # whether this process is a child that is importing a handler
+
+
+class Reference(NamedTuple):
+    """Where another process finds a function."""
+
+    module: str
+    file: str | None
+    name: str
+    package_file: str | None  # of the outermost package, which may have been imported by path too
+    needs_django: bool  # Modules that use Django's models can be imported only after `django.setup()`.
+
+    @classmethod
+    def to(cls, function: Callable[..., Any]) -> "Reference":
+        name = getattr(function, "__qualname__", "<object>")
+        if "<" in name or inspect.ismethod(function):
+            raise Fail(f"{name} cannot run in a process: define it at the top level of a module")
+        module = function.__module__
+        names = vars(sys.modules[module]) if module in sys.modules else inspect.unwrap(function).__globals__
+        if module == "__main__":
+            spec = names.get("__spec__")  # `python -m` sets it.
+            module = spec.name if spec else SCRIPT_MODULE
+        file = names.get("__file__")
+        if module == SCRIPT_MODULE and not (file and os.path.isfile(file)):
+            raise Fail(f"{name} cannot run in a process: define it in a file")
+        django = sys.modules.get("django.apps")
+        needs_django = bool(django and django.apps.ready and "DJANGO_SETTINGS_MODULE" in os.environ)
+        package = sys.modules.get(module.partition(".")[0]) if "." in module else None
+        return cls(module, file, name, getattr(package, "__file__", None), needs_django)
+
+
+class Invocation(NamedTuple):
+    """What the node sends to a child for one attempt."""
+
+    function: Reference
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    run: RunContext
+
+
+def pack(message: Invocation | Exception | None) -> bytes:
+    data = pickle.dumps(message)
+    return LENGTH.pack(len(data)) + data
+
+
+def _refuse_while_loading() -> None:
+    """Stop a script that starts a node on import from starting another one in each of its children."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return  # A node that is only being built is harmless.
+    if _loading:
+        raise Fail(
+            "the handler's file starts a node when it is imported, so it cannot be loaded in a process; "
+            'move that code under `if __name__ == "__main__":`'
+        )
 
 
 class Processes:
     """Children, spawned on demand and reused. The caller limits how many calls run at once."""
 
     def __init__(self) -> None:
-        refuse_while_loading()
+        _refuse_while_loading()
         self._children: set[_Child] = set()
         self._idle: list[_Child] = []
 
@@ -43,7 +110,7 @@ class Processes:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], run: RunContext
     ) -> None:
         """Run a module-level function in a child. Cancelling kills the child and what it started."""
-        message = pack(Call(Reference.to(function), args, kwargs, dataclasses.replace(run, state=None)))
+        message = pack(Invocation(Reference.to(function), args, kwargs, dataclasses.replace(run, state=None)))
         child = await self._take()
         try:
             error = await child.exchange(message)
@@ -79,12 +146,14 @@ class Processes:
 
 
 class _Child:
+    """The node's handle on one child and its guard."""
+
     def __init__(self) -> None:
         self._killed = False
         self.channel, theirs = socket.socketpair()
         self.channel.setblocking(False)
         path = [entry for entry in sys.path if isinstance(entry, str)]
-        # Popen, because uvloop's subprocesses cannot join a process group.
+        # This uses Popen because uvloop's subprocesses cannot join a process group.
         with theirs:
             self._guard = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", GUARD_PROGRAM], stdin=subprocess.PIPE, process_group=0
@@ -118,7 +187,7 @@ class _Child:
         raise HandlerError(f"the handler's process {_ending(await _exit_code(self._process))}")
 
     def kill(self) -> None:
-        """Signal only once, and before the guard is reaped: until then nobody else can have its group id."""
+        """Kill the group, but only once. After the guard is reaped, another group may get the same id."""
         if not self._killed:
             self._killed = True
             with suppress(ProcessLookupError, PermissionError):
@@ -127,7 +196,7 @@ class _Child:
             self._guard.stdin.close()
 
     async def reap(self) -> None:
-        self._process.kill()  # in case the handler left the group
+        self._process.kill()  # The handler may have left the group.
         await _exit_code(self._process)
         await _exit_code(self._guard)
 
@@ -142,7 +211,7 @@ class _Child:
 
 
 async def _exit_code(process: subprocess.Popen[bytes]) -> int | None:
-    """Wait for a process that is on its way out; None if it lingers."""
+    """Wait for a process that is exiting. The code is None if it does not exit in time."""
     for _ in range(int(EXIT_WAIT_S / EXIT_POLL_S)):
         if process.poll() is not None:
             break
@@ -157,3 +226,85 @@ def _ending(code: int | None) -> str:
         return f"exited with code {code}"
     names = {number.value: number.name for number in signal.Signals}
     return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def serve(descriptor: int) -> None:
+    """The child's program. It answers each call with None or an error, until the node goes away."""
+    channel = socket.socket(fileno=descriptor)
+    # The node learns of our death when the channel closes, so nothing a handler starts may hold it open.
+    channel.set_inheritable(False)
+    os.register_at_fork(after_in_child=lambda: os.close(channel.detach()) if channel.fileno() >= 0 else None)
+    incoming = channel.makefile("rb")
+    # All calls share one loop, since a module may keep connections between them. It is made on first use.
+    runner = asyncio.Runner()
+    while header := incoming.read(LENGTH.size):
+        call = pickle.loads(incoming.read(*LENGTH.unpack(header)))
+        outcome = contextvars.copy_context().run(_attempt, call, runner)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # A child ends by SIGKILL, which flushes nothing.
+                stream.flush()
+        channel.sendall(pack(outcome))
+
+
+def _attempt(call: Invocation, runner: asyncio.Runner) -> Exception | None:
+    """Call the handler. An error is rebuilt from its text, because the original may not be picklable."""
+    CURRENT.set(call.run)
+    try:
+        result = _load(call.function)(*call.args, **call.kwargs)
+        if inspect.isawaitable(result):
+            runner.run(_wait(result), context=contextvars.copy_context())
+    except Retry as error:
+        retry = Retry(describe_failure(error))
+        retry.after = error.after
+        return retry
+    except BaseException as error:
+        return (Fail if isinstance(error, Fail) else HandlerError)(describe_failure(error))
+    return None
+
+
+async def _wait(result: Awaitable[Any]) -> None:
+    await result
+
+
+@cache  # It holds at most one entry for each of the node's handlers.
+def _load(reference: Reference) -> Any:
+    global _loading
+    _loading = True
+    try:
+        if reference.needs_django:
+            importlib.import_module("django").setup()
+        if reference.package_file:
+            _import(reference.module.partition(".")[0], reference.package_file)
+        module = _import(reference.module, reference.file)
+    finally:
+        _loading = False
+    function: Any = reduce(getattr, reference.name.split("."), module)
+    if reference.needs_django:
+        return partial(orm.call_async if inspect.iscoroutinefunction(function) else orm.call, function)
+    return function
+
+
+def _import(name: str, file: str | None) -> ModuleType:
+    """Import by name if that leads to the same file. Otherwise import by path, as the node must have done."""
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):
+        spec = None
+    if file is None or (spec and spec.origin and os.path.realpath(spec.origin) == os.path.realpath(file)):
+        return importlib.import_module(name)
+    if not file.endswith(tuple(all_suffixes())):
+        raise Fail(f"{file} cannot be loaded in a process: give it a name that ends in .py")
+    return import_as(name, file)
+
+
+def import_as(name: str, file: str) -> ModuleType:
+    """Run a file as the module `name`. If it fails, no half-made module stays behind."""
+    spec = spec_from_file_location(name, file)
+    assert spec and spec.loader  # A file with a module's suffix always has both.
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -5,15 +5,14 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from keyspace_cron.targets.base import Call, Fail, HandlerError, RunnerOptions, describe_failure
 from keyspace_cron.targets.function.processes import Processes
 
-_ThreadCall = tuple[
-    asyncio.Future[Any], contextvars.Context, Callable[..., Any], Sequence[Any], Mapping[str, Any]
-]
+_ThreadCall = tuple[asyncio.Future[Any], Callable[[], Any]]
 _Result = tuple[asyncio.Future[Any], Any, Exception | None]
 
 
@@ -61,9 +60,9 @@ class Threads:
 
     def __init__(self, idle_s: float = 60) -> None:
         self._idle_s = idle_s
-        self._calls: SimpleQueue[_ThreadCall | None] = SimpleQueue()  # None tells one thread to leave
+        self._calls: SimpleQueue[_ThreadCall | None] = SimpleQueue()  # None tells one thread to leave.
         self._lock = threading.Lock()
-        self._idle = 0  # waiting threads that no queued call has spoken for
+        self._idle = 0  # how many threads are waiting, less those that queued calls will take
         self._results: dict[asyncio.AbstractEventLoop, list[_Result]] = {}
         self._closed = False
 
@@ -77,7 +76,7 @@ class Threads:
             self._idle -= reuse
         if not reuse:
             threading.Thread(target=self._work, name="keyspace-cron-handler", daemon=True).start()
-        self._calls.put((future, contextvars.copy_context(), function, args, kwargs))
+        self._calls.put((future, partial(contextvars.copy_context().run, function, *args, **kwargs)))
         return future
 
     def close(self) -> None:
@@ -93,21 +92,21 @@ class Threads:
             pass
 
     def _serve_one(self) -> bool:
-        """Whether the thread stays. A method of its own, so that an idle thread holds no arguments."""
+        """Run one call, and say whether the thread stays. Returning frees the call's arguments."""
         try:
             call = self._calls.get(timeout=self._idle_s)
         except Empty:
             with self._lock:
-                spoken_for = self._idle == 0
-                self._idle -= not spoken_for
-            return spoken_for
+                needed = self._idle == 0  # A call that counts on this thread is about to be queued.
+                self._idle -= not needed
+            return needed
         if call is None:
             return False
 
-        future, context, function, args, kwargs = call
+        future, function = call
         result: _Result
         try:
-            result = future, context.run(function, *args, **kwargs), None
+            result = future, function(), None
         except BaseException as error:
             result = future, None, _ordinary(error)
 
@@ -121,7 +120,7 @@ class Threads:
         if first:
             try:
                 loop.call_soon_threadsafe(self._deliver, loop)
-            except RuntimeError:  # the loop has closed, so nobody is waiting
+            except RuntimeError:  # The loop has closed, so nobody is waiting.
                 with self._lock:
                     del self._results[loop]
         return stay
@@ -139,7 +138,7 @@ class Threads:
 
 
 def _ordinary(error: BaseException) -> Exception:
-    """A future refuses StopIteration, and SystemExit and its kin would stop the loop or pass for a cancel."""
+    """An error that a future can carry. It refuses StopIteration, and SystemExit would stop the loop."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
-    return HandlerError(describe_failure(error))
+    return HandlerError(describe_failure(error))  # A CancelledError would look like the node's own.

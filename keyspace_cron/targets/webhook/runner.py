@@ -1,10 +1,14 @@
-"""Calling a webhook: one attempt is one HTTP request."""
+"""Calling a webhook. One attempt is one HTTP request, and its reply decides what happens next."""
 
 import asyncio
+import base64
 import errno
+import hmac
 import math
+import re
 import socket
 import ssl
+import string
 import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
@@ -12,51 +16,179 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 
 import aiohttp
+import orjson
 from aiohttp.abc import ResolveResult
+from multidict import CIMultiDict, istr
+from yarl import URL
 
 from keyspace_cron.targets.addresses import AddressRules
 from keyspace_cron.targets.base import Call, Fail, Retry, RunContext, RunnerOptions, cut
-from keyspace_cron.targets.webhook.request import Request
+from keyspace_cron.targets.webhook.spec import MASK, split_url
+from keyspace_cron.timing.instants import from_ms
 
 MAX_CONNECT_S = 10
 MAX_RETRY_AFTER_S = 3600
 MAX_READ_BYTES = 64 * 1024
 MAX_BODY_WAIT_S = 0.5
-# Below the idle limits of common servers (gunicorn's 2 s is among the shortest), so that we close first and
-# never write to a connection that the server is just closing.
+# This is below the idle limits of common servers (gunicorn's 2 s is among the shortest), so that we close
+# first and never write to a connection that the server is just closing.
 KEEP_ALIVE_S = 1.5
+MIN_MASKED_LENGTH = 6  # Shorter values turn up in ordinary text by chance.
+
+# An `istr` is case-folded once, not on every request.
+_ID, _TIMESTAMP, _SIGNATURE = istr("webhook-id"), istr("webhook-timestamp"), istr("webhook-signature")
+_JOB_ID, _SCHEDULED_AT, _ATTEMPT = istr("cron-job-id"), istr("cron-scheduled-at"), istr("cron-attempt")
+_JSON_HEADERS = CIMultiDict(
+    {"User-Agent": "keyspace-cron", "Accept-Encoding": "identity", "Content-Type": "application/json"}
+)
+_PLAIN_IN_URL = re.compile(r"[!-~]*").fullmatch
+_PLAIN_IN_HEADER = re.compile(r"[!-$&-~]*").fullmatch
+_IN_WORD = "[A-Za-z0-9_-]"  # It is ASCII only, since some languages put no space after a path.
+_HEADER_PUNCTUATION = string.punctuation.replace("%", "")
+
+
+class Request:
+    """What a webhook sends: its URL, headers, body and signature. One serves any number of runs."""
+
+    def __init__(self, webhook: Mapping[str, Any], host_address: str | None, timeout_ms: int) -> None:
+        url: str = webhook["url"]
+        if host_address is not None:
+            url = url.replace("{host}", host_address)
+        parts = split_url(url)
+        assert parts is not None  # The model has checked it.
+        self._credentials = parts.credentials or ""
+        target = parts.path if parts.query is None else f"{parts.path}?{parts.query}"
+        # Only what cannot stand in a request line is encoded, so a signed query string arrives as written.
+        self._target = target if _PLAIN_IN_URL(target) else quote(target, safe=string.punctuation)
+        self._url: URL | None = None
+        self._webhook = webhook
+
+        self.method: str = webhook.get("method") or "POST"
+        self.origin = parts.origin
+        self.timeout_ms = timeout_ms
+
+        body = webhook.get("body")
+        self._body = None if body is None else body.encode() if isinstance(body, str) else orjson.dumps(body)
+        self._headers = self._fixed_headers()
+        self._keys = [
+            base64.b64decode(secret.removeprefix("whsec_")) for secret in webhook.get("secret") or ()
+        ]
+
+    def build(self, run: RunContext, kwargs: Mapping[str, Any]) -> tuple[URL, CIMultiDict[str], bytes | None]:
+        """The URL, headers and body of one attempt."""
+        headers = self._headers.copy()
+        body = self._body
+        if body is None:
+            if kwargs or self.method not in ("GET", "HEAD"):
+                body = orjson.dumps(kwargs)
+            elif headers["Content-Type"] is _JSON_HEADERS["Content-Type"]:
+                del headers["Content-Type"]
+
+        job_id, timestamp = run.job_id, str(int(time.time()))
+        headers[_ID] = run.id
+        headers[_TIMESTAMP] = timestamp
+        headers[_JOB_ID] = job_id if _PLAIN_IN_HEADER(job_id) else quote(job_id, safe=_HEADER_PUNCTUATION)
+        headers[_SCHEDULED_AT] = _iso(run.scheduled_ms)
+        headers[_ATTEMPT] = str(run.attempt)
+        if self._keys:
+            signed = f"{run.id}.{timestamp}.".encode() + (body or b"")
+            headers[_SIGNATURE] = " ".join(
+                ["v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in self._keys]
+            )
+        return self._url or self._make_url(run), headers, body
+
+    def mask(self, text: str, run: RunContext) -> str:
+        """Hide what a reply repeats of the request's secrets, as in `Cannot POST /hooks/<token>`."""
+        path, _, query = _fill(self._target, run).partition("?")
+        secrets = self._secrets(query)
+        for value in sorted(secrets | _spellings([path]), key=len, reverse=True):
+            if len(value) < MIN_MASKED_LENGTH:
+                continue
+            if value in secrets or not re.match(_IN_WORD, value[-1]):
+                text = text.replace(value, MASK)
+            else:
+                # `/backup` is not in `/backups`. Anything may precede it: an origin, or a proxy's prefix.
+                text = re.sub(f"{re.escape(value)}(?!{_IN_WORD})", MASK, text)
+        return text
+
+    def _secrets(self, query: str) -> set[str]:
+        """What is hidden wherever it stands, even inside a longer word."""
+        parameters = (pair.partition("=")[2] for pair in query.split("&"))
+        secrets = _spellings([query, *parameters, *self._credentials.split(":", 1)])
+        secrets.update(self._webhook.get("secret") or ())
+        for name in ("Authorization", *(self._webhook.get("headers") or ())):
+            if name.lower() not in ("content-type", "accept"):
+                value = self._headers.get(name, "")
+                secrets |= {value, value.rpartition(" ")[2]}  # `Bearer <token>`, and the token alone
+        return secrets
+
+    def _fixed_headers(self) -> CIMultiDict[str]:
+        own, is_text = self._webhook.get("headers"), isinstance(self._webhook.get("body"), str)
+        if not (own or is_text or self._credentials):
+            return _JSON_HEADERS  # It can be shared, because `build` changes only a copy.
+        headers = _JSON_HEADERS.copy()
+        if is_text:
+            headers["Content-Type"] = "text/plain; charset=utf-8"
+        if self._credentials:
+            user, _, password = self._credentials.partition(":")
+            token = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+            headers["Authorization"] = f"Basic {token}"
+        headers.update(own or {})
+        return headers
+
+    def _make_url(self, run: RunContext) -> URL:
+        if "{host}" in self.origin or "{host}" in self._target:
+            raise Fail("the webhook's URL has {host}, but the job has no host with an address")
+        target = _fill(self._target, run)
+        url = URL(_encoded_origin(self.origin) + target, encoded=True)
+        if target == self._target:
+            self._url = url
+        return url
+
+
+def _spellings(parts: list[str]) -> set[str]:
+    """Parts of a URL as they were sent, and as a server may have decoded them."""
+    return {spelling for part in parts for spelling in (part, unquote(part), unquote_plus(part))}
+
+
+def _fill(text: str, run: RunContext) -> str:
+    return text.replace("{run_id}", quote(run.id, safe="")) if "{run_id}" in text else text
+
+
+@lru_cache(maxsize=1024)
+def _encoded_origin(origin: str) -> str:
+    """The origin, with an international host name in its ASCII form."""
+    return str(URL(origin))
+
+
+@lru_cache(maxsize=256)  # The many runs of a burst share a few instants.
+def _iso(instant_ms: int) -> str:
+    return from_ms(instant_ms).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 class _Refused(Exception):
-    """The address rules forbid a connection. Not an OSError, which aiohttp would wrap and merge."""
+    """The address rules forbid a connection. It is no OSError, because aiohttp would wrap and merge those."""
 
 
 class _Dropped(Exception):
-    """The connection was lost. Not one of aiohttp's errors, so that it does not send the request again."""
+    """The connection was lost. aiohttp does not know this error, so it does not send the request again."""
 
 
 class WebhookRunner:
+    """Sends webhooks over one pool of connections. The node limits concurrency and enforces the timeout."""
+
     def __init__(self, options: RunnerOptions) -> None:
-        self._sender = Sender(options.address_rules)
+        self._rules = options.address_rules
+        self._session: aiohttp.ClientSession | None = None
 
     def call(self, call: Call) -> Awaitable[None]:
         settings = call.settings
         if settings.prepared is None:
             settings.prepared = Request(settings.target_value, settings.address, settings.timeout_ms)
-        return self._sender.send(settings.prepared, call.run, settings.arguments(call.arguments)[1])
-
-    async def close(self) -> None:
-        await self._sender.close()
-
-
-class Sender:
-    """Sends webhooks over one pool of connections. The caller limits concurrency and enforces the timeout."""
-
-    def __init__(self, rules: AddressRules) -> None:
-        self._rules = rules
-        self._session: aiohttp.ClientSession | None = None
+        return self.send(settings.prepared, call.run, settings.arguments(call.arguments)[1])
 
     async def send(self, request: Request, run: RunContext, kwargs: Mapping[str, Any]) -> None:
         """Return on a 2xx reply; otherwise raise Retry or Fail, with a reason that is safe to show."""
@@ -78,12 +210,12 @@ class Sender:
             try:
                 if 200 <= response.status < 300:
                     if not response.content.is_eof():
-                        await _read_some(response, request)  # only a finished reply frees its connection
+                        await _read_some(response, request)  # Only a finished reply frees its connection.
                     return
                 failure = _rejection(response, await _read_some(response, request), request, run)
             finally:
-                response.close()  # a finished reply has already handed its connection back to the pool
-        # Raised out here so that it has no `__context__`: aiohttp's errors hold the URL and the headers.
+                response.close()  # A finished reply has already handed its connection back to the pool.
+        # Raising it out here leaves it no `__context__`. aiohttp's errors hold the URL and the headers.
         raise failure
 
     async def close(self) -> None:
@@ -122,7 +254,7 @@ class _Resolver(aiohttp.ThreadedResolver):
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
         found = await super().resolve(host, port, family)
-        # With none left, opening the socket gives the reason.
+        # If all are refused, one is kept, so that opening its socket fails with the reason.
         return [result for result in found if not self._rules.refusal(result["host"])] or found[:1]
 
 
@@ -161,7 +293,7 @@ def _rejection(
     status = response.status
     reason = f"HTTP {status} from {request.origin}"
     if 300 <= status < 400:
-        reason += ": redirects are not followed"  # the body would repeat the new URL
+        reason += ": redirects are not followed"  # The body would repeat the new URL.
     elif response.headers.get("Content-Encoding", "identity").lower() != "identity":
         reason += ": (compressed body)"
     elif text := body.decode(errors="replace").strip():
@@ -186,7 +318,7 @@ def retry_after_s(header: str, now_s: float) -> int | None:
 
 
 def _failure(error: Exception, request: Request) -> Retry | Fail:
-    """A plain phrase of our own: the text of aiohttp's errors can hold the whole URL."""
+    """Put a failure in our own words, because the text of aiohttp's errors can hold the whole URL."""
     origin = request.origin
     match error:
         case Fail():

@@ -1,16 +1,24 @@
-"""A webhook as the models see it: its fields, its defaults, and how its secrets are hidden."""
+"""A webhook as the models see it: its URL, its fields, its defaults, and how its secrets are hidden.
+
+No message here quotes a URL or a value, since either may hold a secret.
+"""
 
 import re
 from base64 import b64decode
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, FieldType, Model, option
 from keyspace_cron.model.fields import Loose, choice, json_copy, nested
-from keyspace_cron.targets.webhook.urls import MASK, Url, checked_url, split_url
+from keyspace_cron.model.host import is_address
 
+MASK = "***"
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:([^/?#]*)@)?([^/?#]*)([^?]*)(?:\?(.*))?", re.DOTALL)
+_CREDENTIALS = re.compile(r"[A-Za-z0-9._~!$&'()*+,;=:%@^|-]*")
+_UNKNOWN_PLACEHOLDER = re.compile(r"\{(?!host\}|run_id\})[A-Za-z_]+\}")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,200}")
 _HEADERS_WE_SET = frozenset(
     {
@@ -29,23 +37,80 @@ _HARMLESS_VALUES = ("", "{host}", "{run_id}")
 _IS_MASK = f"is the mask {MASK}; give the real value"
 
 
+class Url(NamedTuple):
+    """A URL in parts. General parsers refuse or escape our placeholders."""
+
+    scheme: str
+    credentials: str | None
+    address: str
+    path: str
+    query: str | None
+
+    def __str__(self) -> str:
+        credentials = f"{self.credentials}@" if self.credentials else ""
+        query = "" if self.query is None else f"?{self.query}"
+        return f"{self.scheme}://{credentials}{self.address}{self.path}{query}"
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.address}"
+
+    @property
+    def parameters(self) -> list[tuple[str, str]]:
+        """The query as pairs of `name=` and value. An item with no `=` is all value."""
+        items = self.query.split("&") if self.query else []
+        return [(item[: item.find("=") + 1], item[item.find("=") + 1 :]) for item in items]
+
+    @property
+    def is_masked(self) -> bool:
+        return MASK in (self.credentials or "").split(":") or any(v == MASK for _, v in self.parameters)
+
+
+def split_url(url: str) -> Url | None:
+    match = _URL.fullmatch(url)
+    return match and Url(match[1].lower(), match[2], match[3].lower(), match[4], match[5])
+
+
 def origin(url: str) -> str:
-    """`scheme://host[:port]`: the part of a URL that is safe to show. Empty if the text is no URL."""
+    """The part of a URL that is safe to show, `scheme://host[:port]`. It is empty if the text is no URL."""
     parts = split_url(url)
     return parts.origin if parts else ""
 
 
 def _read_url(value: object) -> str:
+    """The URL with its origin in lower case."""
     if not isinstance(value, str):
         raise ValueError("must be text that starts with http:// or https://")
     if len(value) > MAX_BYTES:
         raise ValueError(TOO_LARGE)
-    return checked_url(json_copy(value))
+    url = split_url(json_copy(value).strip())
+    if url is None or url.scheme not in ("http", "https"):
+        raise ValueError("must start with http:// or https://")
+    text = str(url)
+    if not text.isprintable():
+        raise ValueError("has a line break or another character that is not printable; remove it")
+    if "#" in text:
+        raise ValueError("has a #, and what follows one is never sent; remove it or write %23")
+    if "{run_id}" in url.address:
+        raise ValueError("{run_id} can stand in the path or the query, not in the host")
+    if _UNKNOWN_PLACEHOLDER.search(text):
+        raise ValueError("the only placeholders are {host} and {run_id}; write other braces as %7B and %7D")
+    if not is_address(url.address.replace("{host}", "host")):
+        raise ValueError(
+            "needs a valid host, and a port from 1 to 65535 if any, as in http://orders.internal:8000/path "
+            "(in a password, write / as %2F and ? as %3F)"
+        )
+    if not _CREDENTIALS.fullmatch(url.credentials or ""):
+        raise ValueError("the user name or password has a character that must be percent-encoded")
+    if url.is_masked:
+        message = f"holds the mask {MASK} in place of a real value; give the real value"
+        raise InvalidInput.at("", message, "masked")
+    return text
 
 
 def _header_problem(name: str, value: object, seen: Set[str]) -> Problem | None:
     if not _HEADER_NAME.fullmatch(name):
-        # Not quoted: the usual mistake is a whole `Authorization: ...` line as the name.
+        # The name is not quoted, because the usual mistake is to give a whole `Authorization: ...` line.
         return Problem("", "a header's name is not valid; use letters, digits and -, with no colon or space")
     if name.lower() in _HEADERS_WE_SET:
         return Problem(name, "is set for each request by keyspace-cron; remove it")
