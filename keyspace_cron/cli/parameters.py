@@ -10,7 +10,7 @@ import typer
 
 from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.base import About, Model
-from keyspace_cron.present.forms import read_headers
+from keyspace_cron.present.documents import read_headers
 from keyspace_cron.targets.webhook.spec import Webhook
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -4,7 +4,7 @@ A stored job, group or host has its own fields at the top level, beside its stat
 be edited and stored again. Instants are ISO 8601 in UTC, and measured durations are numbers of seconds.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -67,6 +67,12 @@ def own_fields(model: type[Model], given: dict[str, Any]) -> dict[str, Any]:
     if state.keys().isdisjoint(given):
         return given
     return {name: value for name, value in given.items() if name not in state}
+
+
+def read_headers(lines: Sequence[str]) -> dict[str, str] | None:
+    """Headers from "Name: value" lines, or None if a line has no colon or repeats a name."""
+    headers = {name.strip(): value for name, colon, value in (line.partition(":") for line in lines) if colon}
+    return headers if len(headers) == len(lines) else None
 
 
 def _state(view: object, model: type[Model]) -> dict[str, Any]:

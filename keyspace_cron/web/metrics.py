@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -96,17 +96,13 @@ async def _without_node(client: Client) -> list[Metric]:
             stats = await client.stats()
     except (StoreError, TimeoutError):
         return [make.ready(False)]
-    live_nodes = sum(node.live for node in stats.nodes)
-    return [
-        make.ready(True),
-        *make.totals(stats.jobs, stats.failing, live_nodes, stats.oldest_wait.total_seconds()),
-    ]
+    live_nodes, oldest_wait_s = sum(node.live for node in stats.nodes), stats.oldest_wait.total_seconds()
+    return [make.ready(True), *make.totals(stats.jobs, stats.failing, live_nodes, oldest_wait_s)]
 
 
 async def scrape(site: Site) -> Response:
-    registry = CollectorRegistry()
-    registry.register(NodeCollector(site.node) if site.node else _Collected(await _without_node(site.client)))
-    return Response.of(generate_latest(registry), _CONTENT_TYPE)
+    collector = NodeCollector(site.node) if site.node else _Collected(await _without_node(site.client))
+    return Response.of(generate_latest(collector), _CONTENT_TYPE)
 
 
 async def check_ready(site: Site) -> None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from keyspace_cron import Job, handler, scheduled
 from keyspace_cron.model.views import Minute
 from keyspace_cron.present.words import relative
-from keyspace_cron.web.dashboard.overview import HEIGHT, SPANS, charts
+from keyspace_cron.web.dashboard.pages import HEIGHT, SPANS, charts
 from tests.support.waiting import eventually
 
 NOW = datetime(2030, 1, 7, 9, 41, 30, tzinfo=UTC)

@@ -26,9 +26,8 @@ def endpoints(site: Site) -> dict[str, Endpoint]:
 
 
 def _get(path: str, operation: str, summary: str, handle: Handle, schema: str, **rest: Any) -> Route:
-    return Route(
-        "GET", path, operation, summary, handle, {200: schema}, needs=rest.pop("needs", "reader"), **rest
-    )
+    rest.setdefault("needs", "reader")
+    return Route("GET", path, operation, summary, handle, {200: schema}, **rest)
 
 
 def _collection(collection: Collection, paging: type[Model], removing: type[Model] | None) -> list[Route]:

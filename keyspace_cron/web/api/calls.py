@@ -36,7 +36,7 @@ class Call:
     site: Site
     request: Request
     name: str  # The id or name in the path.
-    options: Any  # An instance of the route's model.
+    options: dict[str, Any]  # The fields of the route's model.
     body: Any
 
     @property
@@ -100,13 +100,13 @@ def _admit(site: Site, request: Request, methods: Mapping[str, Route]) -> Route:
 
 
 async def _call(site: Site, request: Request, route: Route) -> Call:
-    body = options = None
+    body, options = None, {}
     takes_options_in_body = route.options and route.method == "POST" and not route.body
     if route.body or route.method == "POST":
         body = await _read_json(request, MAX_REQUEST_BYTES if route.needs == "admin" else MIB)
     if route.options:
         in_body = an_object(body) if takes_options_in_body and body is not None else {}
-        options = route.options.parse(query_of(request) | in_body)
+        options = dict(route.options.parse(query_of(request) | in_body))
     elif route.in_api and not route.reads_query and (request.url.query_string or (body and not route.body)):
         # To pass over `?dry_run=true` or `{"until": "2h"}` would do something other than what was asked.
         raise InvalidInput("this route takes no options; leave them out")

@@ -59,9 +59,8 @@ def _operation(route: Route, known: dict[str, Schema]) -> dict[str, Any]:
     if route.body:
         operation["requestBody"] = {"required": True, "content": _content(route.body)}
     if route.options and route.method == "POST":
-        operation["requestBody"] = {
-            "content": {"application/json": {"schema": route.options.model_json_schema()}}
-        }
+        schema = route.options.model_json_schema()
+        operation["requestBody"] = {"content": {"application/json": {"schema": schema}}}
     elif route.options:
         parameters += _query(route.options.model_json_schema())
     elif route.reads_query and not route.body:
@@ -79,10 +78,10 @@ def _query(schema: Schema) -> list[dict[str, Any]]:
         {
             "name": name,
             "in": "query",
-            "description": field["description"],
-            "schema": {"anyOf": field["anyOf"][:-1]},
+            "description": one["description"],
+            "schema": {"anyOf": one["anyOf"][:-1]},
         }
-        for name, field in schema["properties"].items()
+        for name, one in schema["properties"].items()
     ]
 
 
@@ -106,7 +105,7 @@ def _failures(route: Route) -> list[int]:
         401: route.needs is not None,
         403: writes,
         404: writes or "{" in route.path,
-        409: writes,
+        409: writes or route.operation in ("get_group", "get_host"),  # A later release may have stored it.
         412: writes and route.versioned,
         413: has_body,
         422: route.in_api,
@@ -153,9 +152,8 @@ def _or_null(schema: Schema) -> Schema:
 
 def _schemas() -> dict[str, Schema]:
     views = TypeAdapter(tuple[StoredJob, StoredGroup, StoredHost, Stats, Changes])
-    found: dict[str, Schema] = views.json_schema(ref_template=_REFERENCE, schema_generator=_AsDocuments)[
-        "$defs"
-    ]
+    generated = views.json_schema(ref_template=_REFERENCE, schema_generator=_AsDocuments)
+    found: dict[str, Schema] = generated["$defs"]
     found["Problem"] = _record(place=_TEXT, message=_TEXT)
     of_run = found["Run"]["properties"] | {
         "reason": _or_null(_TEXT) | {"default": None},
@@ -167,10 +165,8 @@ def _schemas() -> dict[str, Schema]:
     found["StoredJob"]["properties"]["last_run"] = _or_null(_reference("Run"))
 
     own = found["Job"]["properties"] | Previewing.model_json_schema()["properties"]
-    found["Schedule"] = {
-        "type": "object",
-        "properties": {n: s for n, s in own.items() if n not in NOT_SCHEDULE},
-    }
+    of_schedule = {name: schema for name, schema in own.items() if name not in NOT_SCHEDULE}
+    found["Schedule"] = {"type": "object", "properties": of_schedule}
     for model, keys in STATE_KEYS.items():
         found |= _forms(model.__name__, found, keys)
 
@@ -198,10 +194,9 @@ def _forms(name: str, found: dict[str, Schema], keys: dict[str, str]) -> dict[st
     model, view = found[name], found[f"Stored{name}"]["properties"]
     given = model | {"properties": model["properties"] | {key: {"readOnly": True} for key in keys}}
     state = {key: view[attribute] for key, attribute in keys.items()}
-    stored = model | {"properties": model["properties"] | state}
+    stored = {"properties": model["properties"] | state, "required": [*model.get("required", ["id"]), *state]}
     return {
         name: given,
         f"{name}Fields": given | {"title": f"{name}Fields", "required": []},
-        f"Stored{name}": stored
-        | {"title": f"Stored{name}", "required": [*model.get("required", ["id"]), *state]},
+        f"Stored{name}": model | stored | {"title": f"Stored{name}"},
     }

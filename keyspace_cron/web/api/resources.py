@@ -2,6 +2,7 @@
 
 from base64 import b64decode, urlsafe_b64encode
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -25,7 +26,7 @@ from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.targets import masked, unmasked
-from keyspace_cron.model.views import Page, WriteResult
+from keyspace_cron.model.views import Page, StoredGroup, StoredHost, StoredJob, WriteResult
 from keyspace_cron.present.documents import document, own_fields, preview_document, schedule_alone
 from keyspace_cron.text import safe_repr
 from keyspace_cron.web.api.calls import Call, Handle, a_batch, an_object, query_of, reply
@@ -57,6 +58,11 @@ def _read_until(value: object) -> str:
     return str(value) if isinstance(value, int | float) else text(value)
 
 
+_UNTIL = FieldType(
+    _read_until, lambda: {"type": ["string", "number"], "examples": ["2h", "2030-01-31T18:00Z"]}
+)
+
+
 class Paging(Model):
     cursor: str | None = option(FieldType(_read_cursor, TEXT.schema), "The `next` of the page before.")
     limit: int = option(_LIMIT, "The most items on the page.", 100)
@@ -75,12 +81,7 @@ class RunFilter(Model):
 
 
 class Pausing(Model):
-    until: str | None = option(
-        FieldType(
-            _read_until, lambda: {"type": ["string", "number"], "examples": ["2h", "2030-01-31T18:00Z"]}
-        ),
-        "A time with its offset, or a duration. Default: until resumed.",
-    )
+    until: str | None = option(_UNTIL, "A time with its offset, or a duration. Default: until resumed.")
     hold: bool = option(FLAG, "On resume, run each job once if it was due meanwhile.", False)
 
 
@@ -115,20 +116,26 @@ class Collection:
     put: Callable[..., Awaitable[WriteResult]]
     delete: Callable[..., Awaitable[bool]]
     page: Callable[..., Awaitable[Page[Any]]]
-    definition: Callable[[Any], Model | None]  # of what `get` returns
 
     @property
     def kind(self) -> str:
         return self.model.__name__.lower()
 
+    async def existing(self, client: Client, name: str) -> Any:
+        if stored := await self.get(client, name):
+            return stored
+        raise NotFound.named(self.kind, name)
+
+    async def delete_existing(self, client: Client, name: str, **options: Any) -> None:
+        if not await self.delete(client, name, **options):
+            raise NotFound.named(self.kind, name)
+
     async def list_page(self, call: Call) -> Response:
-        page = await self.page(call.client, **dict(call.options))
-        return reply({"items": list(map(document, page.items)), "next": _write_cursor(page.next)})
+        page = await self.page(call.client, **call.options)
+        return _page(page.items, _write_cursor(page.next))
 
     async def show(self, call: Call) -> Response:
-        stored = await self.get(call.client, call.name)
-        if stored is None:
-            raise NotFound.named(self.kind, call.name)
+        stored = await self.existing(call.client, call.name)
         return reply(document(stored), headers={"ETag": f'"{stored.version}"'})
 
     async def create(self, call: Call) -> Response:
@@ -148,9 +155,7 @@ class Collection:
     async def edit(self, call: Call) -> Response:
         patch = self._fields(call)
 
-        def patched(old: Model | None) -> Model:
-            if old is None:
-                raise Conflict(f"{self.kind} {safe_repr(call.name)} cannot be read; replace it with PUT")
+        def patched(old: Model) -> Model:
             # Merged into the masked form, so that a secret cannot follow a new URL to another origin.
             fields = unmasked(_merge(masked(old.to_dict()), patch), old.to_dict())
             return old.replace(**{name: fields.get(name) for name in patch})
@@ -158,28 +163,21 @@ class Collection:
         return await self._rewrite(call, patched, must_exist=True)
 
     async def remove(self, call: Call) -> Response:
-        options = dict(call.options or ())
-        if _is_conditional(call) and (stored := await self._expected(call, must_exist=True)):
-            options["if_version"] = stored.version
-        if not await self.delete(call.client, call.name, **options):
-            raise NotFound.named(self.kind, call.name)
+        version = (await self._expected(call, must_exist=True)).version if _is_conditional(call) else None
+        await self.delete_existing(call.client, call.name, if_version=version, **call.options)
         return Response(204)
 
     def _fields(self, call: Call) -> dict[str, Any]:
         fields = own_fields(self.model, an_object(call.body))
         given, name = fields.get(self.key), call.name
         if given not in (None, name):
-            fix = "leave it out, since it cannot be changed"
-            raise InvalidInput.at(
-                self.key, f"is {safe_repr(given)}, but the path has {safe_repr(name)}; {fix}"
-            )
+            what = f"is {safe_repr(given)}, but the path has {safe_repr(name)}"
+            raise InvalidInput.at(self.key, f"{what}; leave it out, since it cannot be changed")
         return fields | {self.key: name}
 
     async def _expected(self, call: Call, must_exist: bool) -> Any:
         """What is stored, or None, provided that it meets the request's conditions."""
-        stored = await self.get(call.client, call.name)
-        if stored is None and must_exist:
-            raise NotFound.named(self.kind, call.name)
+        stored = await (self.existing if must_exist else self.get)(call.client, call.name)
         what = f"{self.kind} {safe_repr(call.name)}"
         matching = {"*", stored.version} if stored else set()
         if "If-Match" in call.request.headers and not matching & _tags(call, "If-Match"):
@@ -189,17 +187,18 @@ class Collection:
         return stored
 
     async def _rewrite(
-        self, call: Call, build: Callable[[Model | None], object], must_exist: bool = False
+        self, call: Call, build: Callable[[Any], object], must_exist: bool = False
     ) -> Response:
         """Store something that depends on what is stored, starting again if another write gets between."""
         while True:
             stored = await self._expected(call, must_exist)
-            old = stored and self.definition(stored)
-            new = build(old)
+            old = stored and _definition(stored)
+            if must_exist and old is None:
+                why = f": {stored.problem}" if stored.needs else "; replace it with PUT"
+                raise Conflict(f"{self.kind} {safe_repr(call.name)} cannot be read{why}")
+            new, version = build(old), stored and stored.version
             try:
-                outcome = await self.put(
-                    call.client, new, if_version=stored and stored.version, only_new=not stored
-                )
+                outcome = await self.put(call.client, new, if_version=version, only_new=not stored)
             except Conflict as error:
                 if stored and not (old and isinstance(error, Modified)):
                     raise
@@ -244,35 +243,28 @@ def _merge(target: Any, patch: Any, depth: int = 0) -> Any:
     return merged
 
 
-JOBS = Collection(
-    Job, "id", Client.get, Client.put, Client.delete, Client.jobs_page, lambda one: one.definition
-)
+def _definition(stored: StoredJob | StoredGroup | StoredHost) -> Model | None:
+    if isinstance(stored, StoredHost):
+        # The switch is outside the version, so an edit that does not name it must not write it back.
+        return stored.host.replace(enabled=None)
+    return stored.group if isinstance(stored, StoredGroup) else stored.definition
+
+
+JOBS = Collection(Job, "id", Client.get, Client.put, Client.delete, Client.jobs_page)
 GROUPS = Collection(
-    Group,
-    "name",
-    Client.get_group,
-    Client.put_group,
-    Client.delete_group,
-    Client.groups_page,
-    lambda one: one.group,
+    Group, "name", Client.get_group, Client.put_group, Client.delete_group, Client.groups_page
 )
-HOSTS = Collection(
-    Host,
-    "name",
-    Client.get_host,
-    Client.put_host,
-    Client.delete_host,
-    Client.hosts_page,
-    # The switch is outside the version, so an edit that does not name it must not write it back.
-    lambda one: one.host.replace(enabled=None),
-)
+HOSTS = Collection(Host, "name", Client.get_host, Client.put_host, Client.delete_host, Client.hosts_page)
+COLLECTIONS = {collection.kind: collection for collection in (JOBS, GROUPS, HOSTS)}
 
 
 def switching(switch: Callable[..., Awaitable[None]], show: Handle) -> Handle:
     """A handler that calls one of the client's pause or resume methods, and shows the result."""
 
     async def handle(call: Call) -> Response:
-        await switch(call.client, call.name, **dict(call.options or ()))
+        with suppress(NotFound):
+            await show(call)  # A later release's group or host is refused here, before anything changes.
+        await switch(call.client, call.name, **call.options)
         return await show(call)
 
     return handle
@@ -306,9 +298,8 @@ async def create_jobs(call: Call) -> Response:
 
 async def sync(call: Call) -> Response:
     jobs = _own(a_batch(call.body))
-    if await call.client.get_group(call.name) is None:
-        raise NotFound.named("group", call.name)
-    return reply(document(await call.client.sync(jobs, group=call.name, **dict(call.options))))
+    await GROUPS.existing(call.client, call.name)
+    return reply(document(await call.client.sync(jobs, group=call.name, **call.options)))
 
 
 def _own(items: list[Any]) -> Iterator[Any]:
@@ -324,7 +315,7 @@ async def skip(call: Call) -> Response:
 
 
 async def cancel_run(call: Call) -> Response:
-    return reply({"cancelled": await call.client.cancel_run(call.name, run_id=call.options.run_id)})
+    return reply({"cancelled": await call.client.cancel_run(call.name, **call.options)})
 
 
 async def preview(call: Call) -> Response:
@@ -342,20 +333,20 @@ async def preview(call: Call) -> Response:
 
 async def job_runs(call: Call) -> Response:
     runs = await call.client.runs(call.name)
-    if not runs and await call.client.get(call.name, history=0) is None:
-        raise NotFound.named("job", call.name)
-    return _all(runs)
+    if not runs:
+        await JOBS.existing(call.client, call.name)
+    return _page(runs)
 
 
 async def runs(call: Call) -> Response:
-    node, limit = call.options.node, call.options.limit
+    node, limit = call.options["node"], call.options["limit"]
     active = await call.client.active_runs(node=node, limit=limit)
     failures = await call.client.recent_failures(limit=limit)
-    return _all(active + [run for run in failures if node in (None, run.node)])
+    return _page(active + [run for run in failures if node in (None, run.node)])
 
 
 async def nodes(call: Call) -> Response:
-    return _all(await call.client.nodes())
+    return _page(await call.client.nodes())
 
 
 async def node(call: Call) -> Response:
@@ -369,6 +360,5 @@ async def stats(call: Call) -> Response:
     return reply(document(await call.client.stats()))
 
 
-def _all(views: Iterable[object]) -> Response:
-    """A list that is always whole, in the shape of a page."""
-    return reply({"items": list(map(document, views)), "next": None})
+def _page(views: Iterable[object], cursor: str | None = None) -> Response:
+    return reply({"items": list(map(document, views)), "next": cursor})

@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound, StoreRefused, StoreUnavailable
 from keyspace_cron.web.access import Role, Site, is_same
-from keyspace_cron.web.dashboard import actions, groups, jobs, overview, render
+from keyspace_cron.web.dashboard import actions, forms, pages, render
 from keyspace_cron.web.dashboard.render import Visit
 from keyspace_cron.web.http import Endpoint, Refusal, Request, Response
 
@@ -39,17 +39,17 @@ def endpoints(site: Site) -> dict[str, Endpoint]:
     render.templates()
     render.assets()
     routes = {
-        "/": _Route(overview.overview),
-        "/runs": _Route(overview.runs),
-        "/nodes": _Route(overview.nodes),
-        "/jobs": _Route(jobs.jobs),
-        "/job": _Route(jobs.job),
-        "/job-form": _Route(jobs.job_form, _GET + _POST, "admin"),
-        "/groups": _Route(groups.groups),
-        "/group": _Route(groups.group),
-        "/group-form": _Route(groups.group_form, _GET + _POST, "admin"),
-        "/hosts": _Route(groups.hosts),
-        "/host-form": _Route(groups.host_form, _GET + _POST, "admin"),
+        "/": _Route(pages.overview),
+        "/runs": _Route(pages.runs),
+        "/nodes": _Route(pages.nodes),
+        "/jobs": _Route(pages.jobs),
+        "/job": _Route(pages.job),
+        "/job-form": _Route(forms.job_form, _GET + _POST, "admin"),
+        "/groups": _Route(partial(pages.groups_or_hosts, "group")),
+        "/group": _Route(pages.group),
+        "/group-form": _Route(partial(forms.group_or_host_form, "group"), _GET + _POST, "admin"),
+        "/hosts": _Route(partial(pages.groups_or_hosts, "host")),
+        "/host-form": _Route(partial(forms.group_or_host_form, "host"), _GET + _POST, "admin"),
         "/act": _Route(actions.act, _POST, "admin"),
         "/login": _Route(_login, _GET + _POST, needs=None),
         "/logout": _Route(_logout, _POST),
@@ -94,7 +94,7 @@ async def _turn_away(visit: Visit, route: _Route) -> Response | None:
 
 async def _error(visit: Visit, status: int, title: str, detail: str, root: str = "") -> Response:
     retries = status == 503 and visit.request.method == "GET"
-    return await visit.page(
+    return await visit.plain_page(
         "error", status, code=status, title=title, detail=detail, retries=retries, root=root
     )
 
@@ -119,11 +119,11 @@ async def _login(visit: Visit) -> Response:
         return response
     if token:
         return await _login_page(visit, target, refused=True)
-    return await visit.page("login", target=target, refused=False)
+    return await visit.plain_page("login", target=target, refused=False)
 
 
 async def _login_page(visit: Visit, target: str, *, refused: bool = False) -> Response:
-    response = await visit.page("login", 401, target=target, refused=refused)
+    response = await visit.plain_page("login", 401, target=target, refused=refused)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound
 from keyspace_cron.text import counted
+from keyspace_cron.web.api.resources import COLLECTIONS
 from keyspace_cron.web.dashboard.render import Visit, own_page
 from keyspace_cron.web.http import Response
 
@@ -51,7 +52,7 @@ async def act(visit: Visit) -> Response:
 
 
 async def _perform(client: Client, kind: str, verb: str, name: str, given: Mapping[str, str]) -> None:
-    until, hold, with_jobs = given.get("until", "").strip() or None, "hold" in given, "with_jobs" in given
+    until, hold = given.get("until", "").strip() or None, "hold" in given
     match kind, verb:
         case "job", "pause":
             await client.pause(name, until=until, hold=hold)
@@ -69,17 +70,10 @@ async def _perform(client: Client, kind: str, verb: str, name: str, given: Mappi
         case "job", "cancel":
             if not await client.cancel_run(name, run_id=given.get("run")):
                 raise Conflict(f"that run of {name} had ended already")
-        case "job", "remove":
-            if not await client.delete(name):
-                raise NotFound.named(kind, name)
         case "group", "pause":
             await client.pause_group(name, until=until, hold=hold)
         case "group", "resume":
             await client.resume_group(name)
-        case "group" | "host", "remove":
-            delete = client.delete_group if kind == "group" else client.delete_host
-            if not await delete(name, with_jobs=with_jobs):
-                raise NotFound.named(kind, name)
         case "host", "disable":
             await client.disable_host(name)
         case "host", "enable":
@@ -88,15 +82,16 @@ async def _perform(client: Client, kind: str, verb: str, name: str, given: Mappi
             await client.pause_node(name)
         case "node", "resume":
             await client.resume_node(name)
+        case "job" | "group" | "host", "remove":
+            options = {} if kind == "job" else {"with_jobs": "with_jobs" in given}
+            await COLLECTIONS[kind].delete_existing(client, name, **options)
         case _:
             raise InvalidInput("there is no such action")
 
 
 async def _confirm(visit: Visit, kind: str, names: list[str], back: str) -> Response:
-    client, jobs = visit.client, 0
+    jobs = 0
     for name in names if kind != "job" else ():
-        stored = await (client.get_group(name) if kind == "group" else client.get_host(name))
+        stored = await COLLECTIONS[kind].get(visit.client, name)
         jobs += stored.jobs if stored else 0
-    return await visit.page(
-        "confirm", stats=await client.stats(), kind=kind, names=names, jobs=jobs, back=own_page(back)
-    )
+    return await visit.page("confirm", kind=kind, names=names, jobs=jobs, back=own_page(back))

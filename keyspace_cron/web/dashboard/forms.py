@@ -1,7 +1,9 @@
-"""Forms: their inputs, the way between a model's JSON and the text in them, and saving what was typed."""
+"""The forms that create and edit jobs, groups and hosts: their inputs, their text, and saving it."""
 
+import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import orjson
@@ -12,14 +14,19 @@ from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.settings import Inheritable
-from keyspace_cron.model.targets import TARGETS, TargetFields, masked, unmasked
-from keyspace_cron.present.forms import read_headers
+from keyspace_cron.model.targets import DEFAULT_TARGET, TARGETS, TargetFields, masked, unmasked
+from keyspace_cron.model.views import StoredJob
+from keyspace_cron.present.documents import read_headers, schedule_alone
+from keyspace_cron.present.words import next_fires
+from keyspace_cron.text import counted
 from keyspace_cron.timing.kinds import KINDS, SCHEDULE_FIELDS
-from keyspace_cron.web.dashboard.render import Visit
+from keyspace_cron.web.api.resources import COLLECTIONS, JOBS
+from keyspace_cron.web.dashboard.render import FIRES, Visit, link
 from keyspace_cron.web.http import Response
 
 Texts = Mapping[str, str]
 
+_SUGGESTIONS = 60
 _HOW_TO_TYPE = {
     "json": "Type JSON, with text in double quotes.",
     "list": "One a line.",
@@ -52,19 +59,16 @@ def _fields(model: type[Model], *names: str, when: tuple[str, ...] = ()) -> list
             found += _fields(model, *(f"{name}.{inner}" for inner in about.model.model_fields), when=when)
             continue
         label, hints = about.label, [about.description, _HOW_TO_TYPE.get(about.shape, "")]
-        if (
-            outer and outer not in KINDS
-        ):  # A target and `notify` have the same parts, so the label says whose.
+        # A target and `notify` have the same parts, so the label says whose.
+        if outer and outer not in KINDS:
             label = f"{model.about(outer).label} {label if label.isupper() else label.lower()}"
         if name == "notify.url":
             hints = [model.about(outer).description]
         if part in _MASKED_PARTS:
             hints.append("*** keeps the stored value.")
         choices = ("true", "false") if about.shape == "flag" else about.choices
-        hint = " ".join(filter(None, hints))
-        found.append(
-            Field(name, label, hint, about.example, "text" if choices else about.shape, choices, when)
-        )
+        shape = "text" if choices else about.shape
+        found.append(Field(name, label, " ".join(filter(None, hints)), about.example, shape, choices, when))
     return found
 
 
@@ -72,12 +76,9 @@ def _fields(model: type[Model], *names: str, when: tuple[str, ...] = ()) -> list
 _TARGETS = [_fields(Job, kind, when=(kind,)) for kind in TARGETS]
 _TAKE_ARGS = (*(kind for kind, target in TARGETS.items() if target.takes_args), "none")
 _POLICIES = [name for name in Inheritable.model_fields if name not in (*TargetFields.model_fields, "notify")]
+_ARGUMENTS = _fields(Job, "kwargs") + _fields(Job, "args", when=_TAKE_ARGS)
 _SHARED = {
-    "target": [
-        *(own[0] for own in _TARGETS),
-        *_fields(Job, "kwargs"),
-        *_fields(Job, "args", when=_TAKE_ARGS),
-    ],
+    "target": [own[0] for own in _TARGETS] + _ARGUMENTS,
     "request": [field for own in _TARGETS for field in own[1:]],
     "policies": _fields(Job, *_POLICIES),
     "notify": _fields(Job, "notify"),
@@ -103,27 +104,24 @@ HOSTS_ID = Field(
 )
 
 
-@dataclass(slots=True)
 class Form:
     """One showing of a form: what is in its fields, and what is wrong with that."""
 
-    sections: Sections
-    stored: dict[str, Any] | None  # with its real secrets, so never shown
-    texts: dict[str, str]
-    problems: list[Problem]
-
-    @classmethod
-    def of(cls, visit: Visit, sections: Sections, stored: dict[str, Any] | None, version: str) -> "Form":
-        if visit.is_post:
-            return cls(sections, stored, dict(visit.form), [])
-        return cls(sections, stored, to_texts(sections, masked(stored or {})) | {"version": version}, [])
+    def __init__(self, visit: Visit, sections: Sections, stored: dict[str, Any] | None, version: str) -> None:
+        self.visit, self.sections = visit, sections
+        self.stored = stored  # It has the real secrets, so it is never shown.
+        self.shown = masked(stored or {})
+        self.texts = dict(visit.form)
+        if not visit.is_post:
+            self.texts = to_texts(sections, self.shown) | {"version": version}
+        self.problems: list[Problem] = []
 
     def read(self, **fixed: str) -> dict[str, Any]:
         """What was typed, masks and all. Text that cannot be read is noted and left out.
 
         An edit cannot rename, whatever is posted, so the id or name from its address is passed as `fixed`.
         """
-        model, self.problems = from_texts(self.sections, self.texts, masked(self.stored or {}))
+        model, self.problems = from_texts(self.sections, self.texts, self.shown)
         return model | {name: value for name, value in fixed.items() if value}
 
     async def save(
@@ -143,10 +141,10 @@ class Form:
         """Neither a new record nor an edit may overwrite what its author has not seen."""
         return {"only_new": True} if self.stored is None else {"if_version": self.texts.get("version") or "?"}
 
-    async def show(self, visit: Visit, template: str, **values: Any) -> Response:
+    async def show(self, template: str, **values: Any) -> Response:
         names = [field.name for field in (*_all(self.sections), HOSTS)]
         is_refused = bool(self.problems) and "preview" not in self.texts
-        return await visit.page(
+        return await self.visit.page(
             template,
             422 if is_refused else 200,
             sections=self.sections,
@@ -158,6 +156,127 @@ class Form:
             is_refused=is_refused,
             **values,
         )
+
+
+async def group_or_host_form(kind: str, visit: Visit) -> Response:
+    collection, name = COLLECTIONS[kind], visit.query.get("name", "")
+    stored = await collection.existing(visit.client, name) if name else None
+    old = getattr(stored, kind).to_dict() if stored else None
+    form = Form(visit, GROUP if kind == "group" else HOST, old, stored.version if stored else "")
+
+    async def store(model: dict[str, Any]) -> Response:
+        await collection.put(visit.client, model, **form.guard)
+        if kind == "group":
+            return visit.redirect(link("group", name=model["name"]), "Saved the group.")
+        return visit.redirect("hosts", f"Saved host {model['name']}.")
+
+    if visit.is_post and (saved := await form.save(form.read(name=name), store)):
+        return saved
+    back = link("group", name=name) if name and kind == "group" else f"{kind}s"
+    return await form.show("form", kind=kind, name=name, back=back)
+
+
+async def job_form(visit: Visit) -> Response:
+    client, id = visit.client, visit.query.get("id", "")
+    stored = await JOBS.existing(client, id) if id else None
+    if stored and stored.source == "declared":
+        raise Conflict.declared("job", id)
+    for_hosts = not stored and visit.query.get("for") == "hosts"
+    # A job whose record cannot be read is repaired by filling in the form afresh.
+    old = (stored.job.to_dict() if stored.definition else {}) if stored else None
+    form = Form(visit, JOB, old, stored.version if stored else "")
+    if not visit.is_post and not stored:
+        group = visit.query.get("group", "")
+        form.texts |= {"group": group, "target": "none" if group else DEFAULT_TARGET.name}
+
+    async def store(model: dict[str, Any]) -> Response:
+        if for_hosts:
+            return await _put_for_hosts(visit, model)
+        job = Job.parse(model)
+        outcome = await client.put(job, **form.guard)
+        notice = "Nothing was changed." if outcome == "unchanged" else f"{outcome.capitalize()} the job."
+        return visit.redirect(link("job", id=job.id), notice)
+
+    model = form.read(id=id)
+    if visit.is_post:
+        form.problems += _mistakes(model, old)
+        if "preview" not in form.texts:
+            form.problems += _left_empty(form.texts, model)
+            if saved := await form.save(model, store):
+                return saved
+    stats = await client.stats()
+    return await form.show(
+        "job_form",
+        stats=stats,
+        id=id,
+        problem=stored.problem if stored and not stored.definition else None,
+        for_hosts=for_hosts,
+        hosts_field=HOSTS,
+        hosts_id_field=HOSTS_ID,
+        chosen=set(visit.form.getall("chosen", ())),
+        preview=_preview(model, stored, stats.now),
+        groups=[one.group.name for one in (await client.groups_page(limit=_SUGGESTIONS)).items],
+        hosts=[one.host.name for one in (await client.hosts_page(limit=_SUGGESTIONS)).items],
+    )
+
+
+def _mistakes(model: dict[str, Any], stored: dict[str, Any] | None) -> list[Problem]:
+    """What is wrong in the fields that are filled in. The rest may be still to come."""
+    try:
+        Job.parse(unmasked(model, stored))
+    except InvalidInput as error:
+        return [problem for problem in error.problems if problem.place.partition(".")[0] in model]
+    return []
+
+
+def _left_empty(texts: Mapping[str, str], model: Mapping[str, Any]) -> list[Problem]:
+    """The model would say that the job has no schedule or target; the form knows which one was meant."""
+    kinds = [texts.get("schedule", ""), texts.get("target", "")]
+    return [Problem(kind, "is required") for kind in kinds if kind not in ("", "none", *model)]
+
+
+def _preview(
+    model: Mapping[str, Any], stored: StoredJob | None, now: datetime
+) -> tuple[str, list[datetime]] | None:
+    """The schedule in English and its next fires, however unfinished the rest of the form is."""
+    try:
+        job = schedule_alone(model)
+    except InvalidInput:
+        return None
+    if stored and stored.definition and _is_same_schedule(job, stored.definition):
+        return job.describe(), next_fires(stored, FIRES)
+    is_past = job.at is not None and job.at <= now
+    warning = ". That is past, so it runs at once." if is_past else ""
+    return job.describe() + warning, job.upcoming(now, FIRES)
+
+
+def _is_same_schedule(one: Job, other: Job) -> bool:
+    return all(one.canonical.get(name) == other.canonical.get(name) for name in SCHEDULE_FIELDS)
+
+
+async def _put_for_hosts(visit: Visit, model: dict[str, Any]) -> Response:
+    client = visit.client
+    try:
+        outcomes = await client.put_for_hosts(model, await _chosen_hosts(visit))
+    except InvalidInput as error:
+        # Each copy reports the same mistake, under its own position.
+        problems = (problem.inner or problem for problem in error.problems)
+        named = (Problem("hosts" if one.place == "host" else one.place, one.message) for one in problems)
+        raise InvalidInput(dict.fromkeys(named)) from None
+    tally = Counter(outcomes.values())
+    notice = ", ".join(f"{counted(count, 'job')} {outcome}" for outcome, count in tally.items())
+    stem = max(model.get("id", "").split("{host}"), key=len)
+    return visit.redirect(link("jobs", q=stem, group=model.get("group")), f"{notice}.")
+
+
+async def _chosen_hosts(visit: Visit) -> list[str]:
+    if "all_hosts" in visit.form:
+        return [stored.host.name async for stored in visit.client.hosts()]
+    typed = re.split(r"[\n,]", visit.form.get("hosts", ""))
+    return [*visit.form.getall("chosen", ()), *filter(str.strip, typed)]
+
+
+# Between a model's JSON and the text in a form.
 
 
 def to_texts(sections: Sections, model: Mapping[str, Any]) -> dict[str, str]:

@@ -22,14 +22,14 @@ from multidict import CIMultiDict, MultiDict, MultiMapping
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.run import Run
-from keyspace_cron.present import conditions
-from keyspace_cron.present.conditions import RUN_TONES, Tone
-from keyspace_cron.present.words import exact, latest_runs, length, relative, target_name, waiting_for
+from keyspace_cron.present import words
+from keyspace_cron.present.words import RUN_TONES, Tone, exact, length, relative
 from keyspace_cron.text import counted
 from keyspace_cron.web.access import Site, Visitor
 from keyspace_cron.web.http import Request, Response
 
 ROWS = 40  # The length of a list's page.
+FIRES = 5  # How many of a job's next fires are shown.
 _SLICE_S = 0.0003
 _OWN_PAGE = re.compile(r"(?:\./|[a-z-]+)(?:\?[!-~]*)?")
 _CONTENT_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -46,7 +46,7 @@ HEADERS = {
 
 @dataclass
 class Visit:
-    """One request for a page, and the two ways to answer it."""
+    """One request for a page, and the ways to answer it."""
 
     site: Site
     request: Request
@@ -76,7 +76,12 @@ class Visit:
         return (self.request.url.name or "./") + (f"?{query}" if query else "")
 
     async def page(self, template: str, /, status: int = 200, **values: Any) -> Response:
-        """Render in short slices, so as not to hold up a node that shares the event loop."""
+        """A page under the namespace's totals. They are read here, unless `stats` is among the values."""
+        values["stats"] = values.get("stats") or await self.client.stats()
+        return await self.plain_page(template, status, **values)
+
+    async def plain_page(self, template: str, /, status: int = 200, **values: Any) -> Response:
+        """A page that needs no Redis. It renders in slices, for a node may share the event loop."""
         # A refresh in another tab must not take the notice that is meant for this one.
         is_refresh = "Dashboard-Refresh" in self.request.headers
         notice = "" if is_refresh else self.site.read_cookie(self.request, "notice")
@@ -150,14 +155,11 @@ def templates() -> Mapping[str, Template]:
     )
     environment.globals.update(
         link=link,
-        words=conditions,
-        latest_runs=latest_runs,
+        words=words,
         counted=counted,
         duration=length,
         exact=exact,
         relative=relative,
-        target_name=target_name,
-        waiting_for=waiting_for,
         time=_time,
         strip=_strip,
         asset=lambda name: f"static/{name}?v={assets()[name].version}",
