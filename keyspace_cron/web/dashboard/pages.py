@@ -102,7 +102,7 @@ async def job(visit: Visit) -> Response:
 
 
 async def _settings(client: Client, stored: StoredJob) -> list[Setting]:
-    """If the job's group is from a later release, only its own are known, and its `problem` says why."""
+    """With a group from a later release, only the job's own settings are known, and `problem` says why."""
     if (job := stored.definition) is None:
         return []
     try:
