@@ -6,6 +6,7 @@ Names load on first use, so a module that only declares handlers does not pay fo
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+# Python finds a name through this table. Type checkers and editors need the imports below it instead.
 _HOMES = {
     "client.blocking": ("BlockingClient",),
     "client.client": ("Client",),

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+import keyspace_cron
 from keyspace_cron.cli.output import complain, say
 from keyspace_cron.errors import InvalidInput, KeyspaceCronError
 from keyspace_cron.text import nearest
@@ -31,13 +32,13 @@ COMMANDS = {
     "remove": ("jobs.remove", "Remove jobs."),
     "group": ("groups_and_hosts.groups", "List, set, pause, resume or remove groups."),
     "host": ("groups_and_hosts.hosts", "List, set, pause, resume or remove hosts."),
-    "node": ("nodes.nodes", "List, pause or resume nodes."),
+    "node": ("health.nodes", "List, pause or resume nodes."),
     "apply": ("files.apply", "Store a job file or an export."),
     "export": ("files.export", "Write out all groups, hosts and jobs."),
     "check": ("files.check", "Check job files, without Redis."),
     "next": ("files.next_fires", "Explain a cron expression and list its next fires."),
-    "status": ("status.status", "Show totals, nodes and what needs attention."),
-    "doctor": ("status.doctor", "Check Redis and the nodes, and say how to fix what is wrong."),
+    "status": ("health.status", "Show totals, nodes and what needs attention."),
+    "doctor": ("health.doctor", "Check Redis and the nodes, and say how to fix what is wrong."),
 }
 # What other tools call our commands. These only improve the guess in an error message.
 _SYNONYMS = {"delete": "remove", "rm": "remove", "put": "add", "create": "add", "get": "show", "jobs": "list"}
@@ -98,21 +99,16 @@ def _name_variables(command: Any, path: str) -> None:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        say(f"keyspace-cron {version('keyspace-cron')}")
+        say(f"keyspace-cron {keyspace_cron.__version__}")
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
 app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 
 
 @app.callback(cls=_LazyCommands, no_args_is_help=True)
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+def _root(version: Annotated[bool, _VERSION] = False) -> None:
     """Cron for microservices, on the Redis they already run.
 
     Options follow the command. Each can also be set in the environment: --namespace is

@@ -11,8 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from keyspace_cron.cli import output
-from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.parameters import Json, Yes, argument, flag, option
+from keyspace_cron.cli.parameters import Json, Yes, argument, connected, flag, option
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.declare.sources import load_sources
 from keyspace_cron.errors import InvalidInput
@@ -20,8 +19,8 @@ from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.settings import check_references
 from keyspace_cron.model.targets import masked
-from keyspace_cron.model.views import Applied, Definitions, Edit
-from keyspace_cron.present.documents import document, preview_document, schedule_alone
+from keyspace_cron.model.views import Changes, Definitions, Edit
+from keyspace_cron.present.documents import preview_document, schedule_alone
 from keyspace_cron.present.words import describe_target, exact, relative, some
 from keyspace_cron.text import counted, nearest, safe_repr
 from keyspace_cron.timing.instants import parse_instant
@@ -52,32 +51,31 @@ async def apply(
     if prune and not dry_run and not yes:
         surplus = (await client.apply(definitions, dry_run=True, prune=True)).jobs.removed
         if len(surplus) > output.MANY_JOBS:
-            question = f"Remove {counted(len(surplus), 'job')} that the file lacks ({some(surplus, 3)})?"
-            output.confirm(question, yes)
+            output.confirm(f"Remove {counted(len(surplus), 'job')} that the file lacks ({some(surplus, 3)})?")
     with output.progress_bar("Comparing" if dry_run else "Storing", len(definitions.jobs)) as advance:
         applied = await client.apply(definitions, dry_run=dry_run, prune=prune, advance=advance)
     if as_json:
-        output.print_json(document(applied))
+        output.print_json(applied)
         return
+    by_kind = {"group": applied.groups, "host": applied.hosts, "job": applied.jobs}
     if dry_run:
-        _print_difference(applied)
-    for kind, changes in (("groups", applied.groups), ("hosts", applied.hosts), ("jobs", applied.jobs)):
+        for kind, changes in by_kind.items():
+            _print_difference(kind, changes, [edit for edit in applied.edits if edit.kind == kind])
+    for kind, changes in by_kind.items():
         counts = [f"{len(names):,} {word}" for word in _OUTCOMES if (names := getattr(changes, word))]
-        if counts or kind == "jobs":
-            output.say(f"{kind}: {', '.join(counts) or 'none'}")
+        if counts or kind == "job":
+            output.say(f"{kind}s: {', '.join(counts) or 'none'}")
     if dry_run:
         output.say("Dry run: nothing was changed.", "dim")
 
 
-def _print_difference(applied: Applied) -> None:
-    for kind, changes in (("group", applied.groups), ("host", applied.hosts), ("job", applied.jobs)):
-        for name in changes.created:
-            output.say(f"+ {kind} {name}", "green")
-        for edit in applied.edits:
-            if edit.kind == kind:
-                _print_edit(edit)
-        for name in changes.removed:
-            output.say(f"- {kind} {name}", "red")
+def _print_difference(kind: str, changes: Changes, edits: list[Edit]) -> None:
+    for name in changes.created:
+        output.say(f"+ {kind} {name}", "green")
+    for edit in edits:
+        _print_edit(edit)
+    for name in changes.removed:
+        output.say(f"- {kind} {name}", "red")
 
 
 def _print_edit(edit: Edit) -> None:
@@ -113,8 +111,7 @@ async def export(
         async for line in client.export(redact=redact):
             file.write(line)
             lines += 1
-            if lines % 500 == 0:
-                advance(500)
+            advance(1)
     if path != "-":
         records = lines - 2  # The first line and the last are not records.
         output.note(f"wrote {counted(records, 'record')} to {path}")
@@ -179,15 +176,13 @@ def _check_references(definitions: Definitions) -> None:
 
     def absent(kind: str, name: str) -> str:
         guess = nearest(name, groups if kind == "group" else hosts)
-        stored = "define it, or if it is stored in Redis, check with `apply --dry-run`"
-        return f"these files have no {kind} {safe_repr(name)}; " + (
-            f"did you mean {safe_repr(guess)}?" if guess else stored
-        )
+        otherwise = "define it, or if it is stored in Redis, check with `apply --dry-run`"
+        fix = f"did you mean {safe_repr(guess)}?" if guess else otherwise
+        return f"these files have no {kind} {safe_repr(name)}; {fix}"
 
     jobs = definitions.jobs
-    mistakes = islice(
-        check_references(dict(enumerate(job.canonical for job in jobs)), groups, hosts, absent), MAX_PROBLEMS
-    )
+    fields = dict(enumerate(job.canonical for job in jobs))
+    mistakes = islice(check_references(fields, groups, hosts, absent), MAX_PROBLEMS)
     if problems := [one for position, error in mistakes for one in error.within(f"jobs.{jobs[position].id}")]:
         raise InvalidInput(problems)
 

@@ -1,32 +1,21 @@
 """The `group` and `host` commands. Both manage a named record that jobs refer to."""
 
-from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Literal
 
-from keyspace_cron.cli import output
-from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.parameters import (
-    Hold,
-    Json,
-    Name,
-    Until,
-    Yes,
-    flag,
-    option,
-    read_fields,
-    split_commas,
-    subcommands,
-    with_fields,
-)
+from keyspace_cron.cli import output, parameters
+from keyspace_cron.cli.parameters import Hold, Json, Name, Until, Yes, connected, flag, option, subcommands
 from keyspace_cron.client.client import Client
-from keyspace_cron.errors import NotFound, StoreRefused
+from keyspace_cron.errors import Conflict, NotFound
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.views import StoredGroup, StoredHost
 from keyspace_cron.present.documents import document
 from keyspace_cron.present.words import describe_target, length, paused
 from keyspace_cron.text import counted
+
+Kind = Literal["group", "host"]
 
 groups = subcommands("group", "Groups: jobs that share a target, policies, limits and one pause switch.")
 hosts = subcommands("host", "Hosts: named machines that jobs are aimed at.")
@@ -42,10 +31,8 @@ _HOST_HEADINGS = ("NAME", "STATE", "ADDRESS", "JOBS", "FAILING", "DESCRIPTION")
 @connected
 async def list_groups(client: Client, as_json: Json = False) -> None:
     """List groups, with their counts."""
-    now = await client.now()
-    await output.print_listing(
-        client.groups(), as_json, _GROUP_HEADINGS, lambda one: _group_row(one, now), "No groups."
-    )
+    row = partial(_group_row, now=await client.now())
+    await output.print_listing(client.groups(), as_json, _GROUP_HEADINGS, row, "No groups.")
 
 
 def _group_row(stored: StoredGroup, now: datetime) -> output.Row:
@@ -62,29 +49,27 @@ def _group_row(stored: StoredGroup, now: datetime) -> output.Row:
 @connected
 async def show_group(client: Client, name: Name, as_json: Json = False) -> None:
     """Show a group's settings and counts."""
-    fields = document(await _existing_group(client, name))
+    if not (stored := await client.get_group(name)):
+        raise NotFound.named("group", name)
     if as_json:
-        output.print_json(fields)
+        output.print_json(stored)
         return
-    shown = {"name": name} | fields | {"version": None}
-    output.print_facts((key, output.value_text(value)) for key, value in shown.items() if value is not None)
+    shown = {"name": name} | document(stored) | {"version": None}
+    output.print_facts({key: output.value_text(value) for key, value in shown.items() if value is not None})
 
 
 @groups.command("set")
 @connected
-@with_fields(Group)
+@parameters.with_fields(Group)
 async def set_group(
     client: Client, name: Name, unset: Unset = None, as_json: Json = False, **options: Any
 ) -> None:
     """Create a group, or change the given fields of one."""
-    old = None
-    with suppress(StoreRefused):  # An unreadable group is repaired by storing it anew.
-        old = await client.get_group(name)
+    old = await client.get_group(name)  # A damaged one counts as absent, so storing it anew repairs it.
     base = old.group if old else Group(name=name)
-    group = base.replace(**_cleared(unset) | read_fields(Group, options, base.webhook))
+    group = base.replace(**_cleared(unset) | parameters.read_fields(Group, options, base.webhook))
     outcome = await client.put_group(group, if_version=old.version if old else None)
-    stored = await _existing_group(client, name)
-    output.answer(as_json, document(stored), f"group {name}: {outcome}")
+    await _report(client, "group", name, outcome, as_json)
 
 
 @groups.command("pause")
@@ -94,9 +79,10 @@ async def pause_group(
 ) -> None:
     """Pause all of a group's jobs."""
     await client.pause_group(name, until=until, hold=hold)
-    stored = await _existing_group(client, name)
-    state = paused(stored.pause, await client.now())
-    output.answer(as_json, document(stored), f"group {name}, with {counted(stored.jobs, 'job')}: {state}")
+    stored, text = await _read_back(client, "group", name), f"group {name}: paused"
+    if isinstance(stored, StoredGroup):
+        text = f"group {name}, with {counted(stored.jobs, 'job')}: {paused(stored.pause, await client.now())}"
+    output.answer(as_json, stored, text)
 
 
 @groups.command("resume")
@@ -104,7 +90,7 @@ async def pause_group(
 async def resume_group(client: Client, name: Name, as_json: Json = False) -> None:
     """End a group's pause."""
     await client.resume_group(name)
-    output.answer(as_json, document(await _existing_group(client, name)), f"group {name}: resumed")
+    await _report(client, "group", name, "resumed", as_json)
 
 
 @groups.command("remove")
@@ -113,15 +99,7 @@ async def remove_group(
     client: Client, name: Name, with_jobs: WithJobs = False, yes: Yes = False, as_json: Json = False
 ) -> None:
     """Remove a group. One in use is refused, unless its jobs go with it."""
-    if with_jobs and (stored := await client.get_group(name)):
-        _confirm_removal("group", name, stored.jobs, yes)
-    _report_removal("group", name, await client.delete_group(name, with_jobs=with_jobs), as_json)
-
-
-async def _existing_group(client: Client, name: str) -> StoredGroup:
-    if stored := await client.get_group(name):
-        return stored
-    raise NotFound.named("group", name)
+    await _remove(client, "group", name, with_jobs, yes, as_json)
 
 
 @hosts.command("list")
@@ -139,19 +117,17 @@ def _host_row(stored: StoredHost) -> output.Row:
 
 @hosts.command("set")
 @connected
-@with_fields(Host)
+@parameters.with_fields(Host)
 async def set_host(
     client: Client, name: Name, unset: Unset = None, as_json: Json = False, **options: Any
 ) -> None:
     """Create a host, or change the given fields of one."""
-    old = None
-    with suppress(StoreRefused):  # An unreadable host is repaired by storing it anew.
-        old = await client.get_host(name)
+    old = await client.get_host(name)  # A damaged one counts as absent, so storing it anew repairs it.
     # `enabled` is left out, so that this edit cannot undo a pause or resume that happens meanwhile.
     base = old.host.replace(enabled=None).to_dict() if old else {"name": name}
-    host = base | _cleared(unset) | read_fields(Host, options)
+    host = base | _cleared(unset) | parameters.read_fields(Host, options)
     outcome = await client.put_host(host, if_version=old.version if old else None)
-    await _report_host(client, name, outcome, as_json)
+    await _report(client, "host", name, outcome, as_json)
 
 
 @hosts.command("pause")
@@ -159,7 +135,7 @@ async def set_host(
 async def pause_host(client: Client, name: Name, as_json: Json = False) -> None:
     """Disable a host, which pauses its jobs."""
     await client.disable_host(name)
-    await _report_host(client, name, "disabled", as_json)
+    await _report(client, "host", name, "disabled", as_json)
 
 
 @hosts.command("resume")
@@ -167,7 +143,7 @@ async def pause_host(client: Client, name: Name, as_json: Json = False) -> None:
 async def resume_host(client: Client, name: Name, as_json: Json = False) -> None:
     """Enable a host again."""
     await client.enable_host(name)
-    await _report_host(client, name, "enabled", as_json)
+    await _report(client, "host", name, "enabled", as_json)
 
 
 @hosts.command("remove")
@@ -176,28 +152,38 @@ async def remove_host(
     client: Client, name: Name, with_jobs: WithJobs = False, yes: Yes = False, as_json: Json = False
 ) -> None:
     """Remove a host. One in use is refused, unless its jobs go with it."""
-    if with_jobs and (stored := await client.get_host(name)):
-        _confirm_removal("host", name, stored.jobs, yes)
-    _report_removal("host", name, await client.delete_host(name, with_jobs=with_jobs), as_json)
-
-
-async def _report_host(client: Client, name: str, what: str, as_json: bool) -> None:
-    stored = await client.get_host(name)
-    if stored is None:
-        raise NotFound.named("host", name)
-    output.answer(as_json, document(stored), f"host {name}: {what}")
+    await _remove(client, "host", name, with_jobs, yes, as_json)
 
 
 def _cleared(unset: list[str] | None) -> dict[str, Any]:
-    return dict.fromkeys(split_commas(unset))
+    return dict.fromkeys(parameters.split_commas(unset))
 
 
-def _confirm_removal(kind: str, name: str, jobs: int, yes: bool) -> None:
-    if jobs > output.MANY_JOBS:
-        output.confirm(f"Remove {kind} {name} and its {counted(jobs, 'job')}?", yes)
+async def _get(client: Client, kind: Kind, name: str) -> StoredGroup | StoredHost | None:
+    return await (client.get_group(name) if kind == "group" else client.get_host(name))
 
 
-def _report_removal(kind: str, name: str, existed: bool, as_json: bool) -> None:
-    if not existed:
+async def _read_back(client: Client, kind: Kind, name: str) -> object:
+    """The record after a change. One from a later release cannot be read, but the change has been made."""
+    try:
+        stored = await _get(client, kind, name)
+    except Conflict as error:
+        output.note(str(error))
+        return {"name": name, "problem": str(error)}
+    if stored is None:
+        raise NotFound.named(kind, name)
+    return stored
+
+
+async def _report(client: Client, kind: Kind, name: str, what: str, as_json: bool) -> None:
+    output.answer(as_json, await _read_back(client, kind, name), f"{kind} {name}: {what}")
+
+
+async def _remove(client: Client, kind: Kind, name: str, with_jobs: bool, yes: bool, as_json: bool) -> None:
+    stored = await _get(client, kind, name) if with_jobs and not yes else None
+    if stored and stored.jobs > output.MANY_JOBS:
+        output.confirm(f"Remove {kind} {name} and its {counted(stored.jobs, 'job')}?")
+    delete = client.delete_group if kind == "group" else client.delete_host
+    if not await delete(name, with_jobs=with_jobs):
         raise NotFound.named(kind, name)
     output.answer(as_json, {"removed": [name]}, f"{kind} {name}: removed")

@@ -3,25 +3,12 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from keyspace_cron.cli import output
-from keyspace_cron.cli.connection import connected
-from keyspace_cron.cli.parameters import (
-    Hold,
-    Json,
-    Until,
-    Yes,
-    argument,
-    flag,
-    option,
-    read_fields,
-    split_commas,
-    with_fields,
-)
+from keyspace_cron.cli import output, parameters
+from keyspace_cron.cli.parameters import Hold, Json, Until, Yes, argument, connected, flag, option
 from keyspace_cron.client.client import Client
 from keyspace_cron.client.validate import within
-from keyspace_cron.errors import InvalidInput, NotFound
+from keyspace_cron.errors import Conflict, InvalidInput, NotFound
 from keyspace_cron.model.fields import write_instant
-from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import Run
 from keyspace_cron.model.settings import Inheritable
@@ -46,7 +33,7 @@ _SETTING_SOURCES = {"job": "", "group": " (from the group)", "default": " (defau
 
 
 @connected
-@with_fields(Job)
+@parameters.with_fields(Job)
 async def add(
     client: Client,
     name: Annotated[str | None, argument("ID", "The job's id. Generated if left out.")] = None,
@@ -62,13 +49,13 @@ async def add(
     keyspace-cron add digest --cron '0 9 * * MON' --tz Europe/Berlin --handler send_digest
     keyspace-cron add --delay 30m --webhook http://localhost:8000/remind --kwargs '{"order": 42}'
     """
-    fields = read_fields(Job, options)
+    fields = parameters.read_fields(Job, options)
     if name is not None and fields.setdefault("id", name) != name:
         raise InvalidInput("the id is given twice, as ID and as --id; keep one")
     if hosts:
         if "host" in fields:
             raise InvalidInput("--host and --hosts are both given; keep one")
-        outcomes = await client.put_for_hosts(fields, split_commas(hosts))
+        outcomes = await client.put_for_hosts(fields, parameters.split_commas(hosts))
         if as_json:
             output.print_json({"items": [{"id": id, "outcome": outcome} for id, outcome in outcomes.items()]})
         else:
@@ -82,7 +69,7 @@ async def add(
         text += "; paused"
     elif stored.next_fire:
         text += f"; next fire {words.when(words.local_time(stored.next_fire, job), await client.now())}"
-    output.answer(as_json, document(stored), text)
+    output.answer(as_json, stored, text)
     if job.handler and not as_json:
         await _warn_of_unknown_handler(client, job.handler)
 
@@ -136,13 +123,12 @@ async def show(client: Client, id: JobId, as_json: Json = False) -> None:
     """Show a job's state, its settings and where each comes from, and its latest runs."""
     stored, stats = await _existing(client, id, history=5), await client.stats()
     if as_json:
-        output.print_json(document(stored))
+        output.print_json(stored)
         return
     output.print_facts(_state_facts(stored, stats.now))
     if job := stored.definition:
-        group = await client.get_group(job.group) if job.group else None
         output.say()
-        output.print_facts(_setting_facts(job, group.group if group else None))
+        output.print_facts(await _setting_facts(client, job))
     if latest := words.latest_runs(stored):
         output.say()
         output.print_table(_RUN_HEADINGS, [_run_row(run, stats) for run in latest])
@@ -154,7 +140,7 @@ async def show(client: Client, id: JobId, as_json: Json = False) -> None:
             output.say(f"  {line}")
 
 
-def _state_facts(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:
+def _state_facts(stored: StoredJob, now: datetime) -> dict[str, str]:
     state = words.paused(stored.pause, now) if stored.pause else stored.state
     if stored.paused_by in ("group", "host"):
         state += f", by its {stored.paused_by}"
@@ -168,17 +154,22 @@ def _state_facts(stored: StoredJob, now: datetime) -> list[tuple[str, str]]:
         for name, fire in (("next fire", stored.next_fire), ("last fire", stored.last_fire)):
             facts[name] = words.when(words.local_time(fire, job), now) if fire else None
     facts["source"] = _JOB_SOURCES[stored.source]
-    return [(name, value) for name, value in facts.items() if value]
+    return {name: value for name, value in facts.items() if value}
 
 
-def _setting_facts(job: Job, group: Group | None) -> list[tuple[str, str]]:
+async def _setting_facts(client: Client, job: Job) -> dict[str, str]:
+    try:
+        group = await client.get_group(job.group) if job.group else None
+    except Conflict as error:  # The group is from a later release, so only the job's own settings are known.
+        own = (setting for setting in words.job_settings(job, None) if setting.source == "job")
+        return {name: output.value_text(value) for name, value, _ in own} | {"problem": str(error)}
     facts: dict[str, str] = {}
-    for name, value, source in words.job_settings(job, group):
+    for name, value, source in words.job_settings(job, group.group if group else None):
         if name in facts:
             facts[name] += f" with the group's {output.value_text(value)}"
         else:
             facts[name] = output.value_text(value) + _SETTING_SOURCES[source]
-    return list(facts.items())
+    return facts
 
 
 @connected
@@ -211,7 +202,6 @@ async def list_runs(
 
 
 def _run_row(run: Run, stats: Stats) -> output.Row:
-    now = stats.now
     details = [
         f"{run.count:,} fires" if run.count > 1 else "",
         "triggered" if run.triggered else "",
@@ -222,7 +212,7 @@ def _run_row(run: Run, stats: Stats) -> output.Row:
     return (
         run.id,
         run.status,
-        words.relative(run.scheduled_at, now),
+        words.relative(run.scheduled_at, stats.now),
         words.length(run.started_at - run.scheduled_at) if run.started_at and is_first_start else "-",
         "-" if run.duration is None else words.length(run.duration),
         str(run.attempt or "-"),
@@ -258,9 +248,9 @@ async def trigger(client: Client, id: JobId, as_json: Json = False) -> int:
     """Run a job now, even if it is paused. Fails if its overlap policy forbids another run."""
     run = await client.trigger(id)
     if run.status == "skipped":
-        output.answer(as_json, document(run), f"{id}: not run: {run.reason}")
+        output.answer(as_json, run, f"{id}: not run: {run.reason}")
         return 1
-    output.answer(as_json, document(run), f"{id}: triggered run {run.id}")
+    output.answer(as_json, run, f"{id}: triggered run {run.id}")
     if not as_json and not any(node.live for node in await client.nodes()):
         output.note("No node is running, so it waits; start one with `keyspace-cron run`.")
     return 0
@@ -315,13 +305,11 @@ async def remove(
     else:
         matches = client.jobs(group=group, host=host, state=state, q=search, history=0)
         chosen = [stored.id async for stored in matches]
-    if len(chosen) > (output.MANY_JOBS if ids else 1):
-        output.confirm(f"Remove {counted(len(chosen), 'job')} ({words.some(chosen, 3)})?", yes)
+    if not yes and len(chosen) > (output.MANY_JOBS if ids else 1):
+        output.confirm(f"Remove {counted(len(chosen), 'job')} ({words.some(chosen, 3)})?")
     removed = [id for id in chosen if await client.delete(id)] if ids else await client.delete_many(chosen)
-    text = (
-        f"removed {counted(len(removed), 'job')}: {words.some(removed)}" if removed else "no job was removed"
-    )
-    output.answer(as_json, {"removed": removed}, text)
+    text = f"removed {counted(len(removed), 'job')}: {words.some(removed)}"
+    output.answer(as_json, {"removed": removed}, text if removed else "no job was removed")
     if kept := len(chosen) - len(removed):
         output.note(f"{counted(kept, 'job')} left alone: declared by a node, or gone already.")
 
@@ -333,6 +321,6 @@ async def _existing(client: Client, id: str, history: int = 1) -> StoredJob:
 
 
 def _report(stored: StoredJob, as_json: bool, text: str) -> None:
-    output.answer(as_json, document(stored), text)
+    output.answer(as_json, stored, text)
     if stored.definition is None and not as_json:
         output.note(f"{stored.id}: {stored.problem}")

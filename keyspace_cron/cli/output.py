@@ -43,12 +43,12 @@ def safe(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def wants_colour() -> bool:
+def _wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def paint(text: str, style: str | None) -> str:
-    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and wants_colour() else text
+    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and _wants_colour() else text
 
 
 def say(text: str = "", style: str | None = None) -> None:
@@ -78,9 +78,17 @@ def print_json(value: object) -> None:
 
 
 def json_text(value: object, *, indent: bool = False) -> str:
-    text = orjson.dumps(value, option=orjson.OPT_UTC_Z | (orjson.OPT_INDENT_2 if indent else 0)).decode()
+    """JSON in which each view and run has its usual document, with secrets masked."""
+    options = orjson.OPT_UTC_Z | orjson.OPT_PASSTHROUGH_DATACLASS | (orjson.OPT_INDENT_2 if indent else 0)
+    text = orjson.dumps(value, _document, options).decode()
     # JSON lets the 8-bit control characters through, and some terminals obey them.
     return text if text.isascii() else text.translate({code: f"\\u{code:04x}" for code in range(128, 160)})
+
+
+def _document(view: object) -> object:
+    from keyspace_cron.present.documents import document  # The help must start without the models.
+
+    return document(view)
 
 
 def value_text(value: object) -> str:
@@ -88,10 +96,8 @@ def value_text(value: object) -> str:
     return value if isinstance(value, str) else json_text(value)
 
 
-def confirm(question: str, yes: bool) -> None:
+def confirm(question: str) -> None:
     """Go on only with the user's consent. Where nobody can answer, refuse instead of waiting."""
-    if yes:
-        return
     if not sys.stdin or not sys.stdin.isatty():
         raise InvalidInput(f"{question} There is no terminal to ask on; add --yes to go ahead")
     typer.confirm(safe(question), abort=True, err=True)
@@ -120,9 +126,7 @@ class _Table:
         self._held: list[Row] = []
         self._widths: list[int] = []  # A width of 0 hides its column.
         self._last_limit = sys.maxsize
-        self._coloured = {
-            at for at, heading in enumerate(headings) if heading in _COLOURED and wants_colour()
-        }
+        self._coloured = _COLOURED if _wants_colour() else ()
 
     def add(self, row: Row) -> None:
         cells = [safe(cell) for cell in row]
@@ -140,8 +144,7 @@ class _Table:
             note(if_empty)
 
     def _begin(self) -> None:
-        widths = [max(map(_width, column)) for column in zip(self._headings, *self._held, strict=True)]
-        self._widths = widths
+        self._widths = [max(map(_width, column)) for column in zip(self._headings, *self._held, strict=True)]
         if sys.stdout.isatty() and self._headings[-1] in _PROSE:
             self._fit(shutil.get_terminal_size().columns)
         print(paint(self._line(self._headings), "bold"))
@@ -168,7 +171,7 @@ class _Table:
             if at == len(cells) - 1 and len(cell) > self._last_limit:
                 cell = cell[: self._last_limit - 1] + "\N{HORIZONTAL ELLIPSIS}"
             padding = " " * (width - _width(cell))
-            if at in self._coloured:
+            if self._headings[at] in self._coloured:
                 cell = paint(cell, COLOURS.get(cell.partition(" ")[0]))
             parts.append(cell + padding)
         return "  ".join(parts).rstrip()
@@ -189,26 +192,20 @@ def print_table(headings: Row, rows: Iterable[Row]) -> None:
     table.end()
 
 
-def print_facts(facts: Iterable[tuple[str, str]]) -> None:
+def print_facts(facts: dict[str, str]) -> None:
     """Names and their values, one a line."""
-    for name, value in facts:
+    for name, value in facts.items():
         print(paint(f"{name:<12}", "dim"), safe(value))
 
 
 async def print_listing(
-    views: AsyncIterable[T] | Iterable[T],
-    as_json: bool,
-    headings: Row,
-    row: Callable[[T], Row],
-    if_empty: str,
+    views: AsyncIterable[T] | list[T], as_json: bool, headings: Row, row: Callable[[T], Row], if_empty: str
 ) -> None:
     """Print what the client reports as one JSON array, or as a table with a `row` for each."""
-    from keyspace_cron.present.documents import document  # The help must start without the models.
-
     if as_json:
         opening = "[\n"
         async for view in _each(views):
-            sys.stdout.write(opening + json_text(document(view)))
+            sys.stdout.write(opening + json_text(view))
             opening = ",\n"
         print("\n]" if opening == ",\n" else "[]")
         return
@@ -218,7 +215,7 @@ async def print_listing(
     table.end(if_empty)
 
 
-async def _each(views: AsyncIterable[T] | Iterable[T]) -> AsyncIterator[T]:
+async def _each(views: AsyncIterable[T] | list[T]) -> AsyncIterator[T]:
     if isinstance(views, AsyncIterable):
         async for view in views:
             yield view

@@ -1,19 +1,28 @@
-"""The options and arguments that commands share, and those that are made from a model's fields."""
+"""What a command is given: shared options, a client for the Redis that they name, and a model's fields.
 
-import inspect
+The client and the store are imported on use, so that `check` and `next` start without them.
+"""
+
 import json
-from collections.abc import Callable
-from inspect import Parameter, Signature
-from typing import Annotated, Any, TypeVar
+import os
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from inspect import Parameter, Signature, signature
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 import typer
+import uvloop
 
 from keyspace_cron.errors import InvalidInput
 from keyspace_cron.model.base import About, Model
 from keyspace_cron.present.documents import read_headers
 from keyspace_cron.targets.webhook.spec import Webhook
 
+if TYPE_CHECKING:
+    from keyspace_cron.store.redis.private import PrivateRedis
+
 F = TypeVar("F", bound=Callable[..., Any])
+PRIVATE_NAMESPACE = "default"
 
 
 def subcommands(name: str, help: str) -> typer.Typer:
@@ -32,11 +41,11 @@ def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
 
 
-def keyword(name: str, annotation: object, default: object = None) -> Parameter:
+def _keyword(name: str, annotation: object, default: object = None) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def set_parameters(function: Callable[..., Any], parameters: list[Parameter]) -> None:
+def _set_parameters(function: Callable[..., Any], parameters: list[Parameter]) -> None:
     """Typer reads a command's options from its signature, so that is where shared ones are added."""
     function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -64,13 +73,72 @@ Until = Annotated[str | None, option("WHEN", "Resume at a time (2030-01-31T18:00
 Hold = Annotated[bool, flag("On resume, run once each job that was due meanwhile.", "--hold")]
 Name = Annotated[str, argument("NAME", "Its name.")]
 
+
+class Location(NamedTuple):
+    url: str
+    namespace: str
+    private: "PrivateRedis | None" = None
+
+
+@contextmanager
+def locate_redis(redis: str | None, namespace: str | None, *, create: bool = False) -> Iterator[Location]:
+    """The server that was named, or else the folder's private one, which `create` allows to be new."""
+    from keyspace_cron.store.redis.private import DEFAULT_FOLDER, PrivateRedis, find_private
+
+    # An empty --redis is a script's unset variable, and must not mean the private server.
+    if redis is not None:
+        if namespace is None:
+            # REDIS_URL may be set for another program, so the user may not know where the URL came from.
+            origin = " (here from REDIS_URL)" if redis == os.environ.get("REDIS_URL") else ""
+            raise InvalidInput(
+                f"a Redis URL{origin} needs a namespace, so that two services never mix; "
+                "add --namespace NAME or set KEYSPACE_CRON_NAMESPACE"
+            )
+        yield Location(redis, namespace)
+        return
+    namespace = PRIVATE_NAMESPACE if namespace is None else namespace
+    if not create and (url := find_private()):
+        yield Location(url, namespace)
+    elif create or DEFAULT_FOLDER.is_dir():
+        with PrivateRedis() as private:
+            yield Location(private.url, namespace, private)
+    else:
+        raise InvalidInput(
+            "no Redis is named, and this folder has no private one; "
+            "give --redis URL and --namespace NAME, or start `keyspace-cron run` here first"
+        )
+
+
+def connected(function: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., int | None]:
+    """Make a command of `async def function(client, ...)`, with the options that say where Redis is."""
+
+    async def call(location: Location, allow_eviction: bool, options: dict[str, Any]) -> int | None:
+        from keyspace_cron.client.client import Client
+
+        client = Client(location.url, namespace=location.namespace, allow_eviction=allow_eviction)
+        try:  # It connects on first use, so bad input is reported as such even while Redis is away.
+            return await function(client, **options)
+        finally:
+            await client.close()
+
+    def command(redis: str | None, namespace: str | None, allow_eviction: bool, **options: Any) -> int | None:
+        with locate_redis(redis, namespace) as location:
+            return uvloop.run(call(location, allow_eviction, options))
+
+    _, *own = signature(function).parameters.values()
+    where = [_keyword("redis", Redis), _keyword("namespace", Namespace)]
+    _set_parameters(command, [*own, *where, _keyword("allow_eviction", AllowEviction, False)])
+    command.__doc__ = function.__doc__
+    return command
+
+
 # A field's option is named after it, and a switch also has a `--no-` form. These are the exceptions.
 _SPELLINGS = {"timezone": ["--timezone", "--tz"], "manual": ["--manual"], "enabled": ["--enabled/--disabled"]}
 _WEBHOOK_PARTS = (
-    keyword("method", Annotated[str | None, option("METHOD", "The webhook's. Default: POST.", "--method")]),
-    keyword("headers", Annotated[list[str] | None, option("'NAME: VALUE'", "Repeatable.", "--header")]),
-    keyword("body", Annotated[str | None, option("TEXT", "The webhook's body, sent as it is.", "--body")]),
-    keyword("secret", Annotated[str | None, option("whsec_...", "Signs the webhook.", "--secret")]),
+    _keyword("method", Annotated[str | None, option("METHOD", "The webhook's. Default: POST.", "--method")]),
+    _keyword("headers", Annotated[list[str] | None, option("'NAME: VALUE'", "Repeatable.", "--header")]),
+    _keyword("body", Annotated[str | None, option("TEXT", "The webhook's body, sent as it is.", "--body")]),
+    _keyword("secret", Annotated[str | None, option("whsec_...", "Signs the webhook.", "--secret")]),
 )
 
 
@@ -78,14 +146,14 @@ def with_fields(model: type[Model]) -> Callable[[F], F]:
     """Give a command that ends in `**options` an option for each field that it does not take itself."""
 
     def decorate(function: F) -> F:
-        *own, _ = inspect.signature(function).parameters.values()
+        *own, _ = signature(function).parameters.values()
         names = [name for name in model.model_fields if name not in [parameter.name for parameter in own]]
         names.sort(key=lambda name: name not in model.__annotations__)  # A job's schedule comes first.
-        added = [keyword(name, _field_option(name, model.about(name))) for name in names]
+        added = [_keyword(name, _field_option(name, model.about(name))) for name in names]
         if "webhook" in names:
             after = names.index("webhook") + 1
             added[after:after] = _WEBHOOK_PARTS
-        set_parameters(function, [*own, *added])
+        _set_parameters(function, [*own, *added])
         return function
 
     return decorate
@@ -107,20 +175,18 @@ def read_fields(
     given = {name: value for name, value in options.items() if value is not None and value != []}
     parts = {part.name: given.pop(part.name) for part in _WEBHOOK_PARTS if part.name in given}
     fields = {name: _read_field(name, model.about(name), value) for name, value in given.items()}
-    if parts:
-        webhook = fields.get("webhook") or (stored_webhook and stored_webhook.to_dict())
-        if not webhook:
-            raise InvalidInput(
-                "--method, --header, --body and --secret describe a webhook; add --webhook URL"
-            )
-        if "headers" in parts:
-            parts["headers"] = read_headers(parts["headers"])
-            if parts["headers"] is None:
-                raise InvalidInput.at("--header", "write each as 'Name: value', and each name once")
-        if "secret" in parts:
-            parts["secret"] = split_commas([parts["secret"]]) or [""]  # An empty one is refused, not dropped.
-        fields["webhook"] = ({"url": webhook} if isinstance(webhook, str) else webhook) | parts
-    return fields
+    if not parts:
+        return fields
+    webhook = fields.get("webhook") or (stored_webhook and stored_webhook.to_dict())
+    if not webhook:
+        raise InvalidInput("--method, --header, --body and --secret describe a webhook; add --webhook URL")
+    if "headers" in parts:
+        parts["headers"] = read_headers(parts["headers"])
+        if parts["headers"] is None:
+            raise InvalidInput.at("--header", "write each as 'Name: value', and each name once")
+    if "secret" in parts:
+        parts["secret"] = split_commas([parts["secret"]]) or [""]  # An empty one is refused, not dropped.
+    return fields | {"webhook": ({"url": webhook} if isinstance(webhook, str) else webhook) | parts}
 
 
 def _read_field(name: str, about: About, value: Any) -> Any:

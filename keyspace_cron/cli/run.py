@@ -5,24 +5,20 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from secrets import token_urlsafe
 from typing import Annotated
 
-import typer
 import uvloop
 
-from keyspace_cron.cli import STOP_SIGNALS, ignore_signals
-from keyspace_cron.cli.app import exit_status
-from keyspace_cron.cli.connection import Location, locate_redis
-from keyspace_cron.cli.parameters import AllowEviction, Namespace, Redis, argument, option, split_commas
-from keyspace_cron.cli.run_log import RunLog, json_line, open_run_log
+from keyspace_cron.cli import STOP_SIGNALS, ignore_signals, parameters
+from keyspace_cron.cli.parameters import AllowEviction, Location, Namespace, Redis, argument, option
+from keyspace_cron.cli.run_log import RunLog, open_run_log
 from keyspace_cron.client.client import Client
-from keyspace_cron.declare.importing import setup_django
-from keyspace_cron.errors import InvalidInput, KeyspaceCronError, StoreError, StoreRefused
+from keyspace_cron.declare.sources import setup_django
+from keyspace_cron.errors import InvalidInput, StoreError, StoreRefused
 from keyspace_cron.model.targets import target_of
 from keyspace_cron.node.scheduler import Scheduler
 from keyspace_cron.present.words import relative, schedule_or_problem, some
@@ -31,26 +27,21 @@ from keyspace_cron.text import counted, safe_repr
 _READY_POLL_S = 0.25
 _ADDRESS = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 _HTTP_HELP = "Serve the API and the dashboard here. The host defaults to 127.0.0.1."
+_Start = Callable[[AsyncExitStack], Awaitable[None]]
 Token = Annotated[str | None, option("TOKEN", "For HTTP. Default: a new one, printed as a link.", "--token")]
 ReadToken = Annotated[str | None, option("TOKEN", "A second token, which can only read.", "--read-token")]
 LogFormat = Annotated[str, option("text|json", "Default: text.", "--log-format")]
 
 
-@dataclass(frozen=True)
 class _Site:
     """Where the API and the dashboard are served, and the tokens that they accept."""
 
-    host: str
-    port: int
-    token: str | None
-    read_token: str | None
-
-    @classmethod
-    def parse(cls, address: str, token: str | None, read_token: str | None) -> "_Site":
+    def __init__(self, address: str, token: str | None, read_token: str | None) -> None:
         match = _ADDRESS.fullmatch(address.strip())
         if not match or int(match[3]) > 65535:
             raise InvalidInput(f"--http: {safe_repr(address)} will not do; write 8080 or 0.0.0.0:8080")
-        return cls(match[1] or match[2] or "127.0.0.1", int(match[3]), token, read_token)
+        self.host, self.port = match[1] or match[2] or "127.0.0.1", int(match[3])
+        self.token, self.read_token = token, read_token
 
     async def open(self, stack: AsyncExitStack, client: Client, node: Scheduler | None = None) -> str:
         """Start serving, and return the address to show: a login link if the token is our own."""
@@ -85,12 +76,12 @@ def run(
     log_format: LogFormat = "text",
 ) -> None:
     """Run jobs until SIGTERM or Ctrl-C. With no Redis URL, on a private Redis in ./.keyspace-cron."""
-    with _logging(log_format) as log:
-        site = None if http is None else _Site.parse(http, token, read_token)
+    with open_run_log(log_format) as log:
+        site = None if http is None else _Site(http, token, read_token)
         sys.path.insert(0, os.getcwd())
         if django:
             setup_django(django)
-        with locate_redis(redis, namespace, create=True) as location:
+        with parameters.locate_redis(redis, namespace, create=True) as location:
             node = Scheduler(
                 location.url,
                 namespace=location.namespace,
@@ -99,16 +90,14 @@ def run(
                 concurrency=concurrency,
                 lease=lease,
                 drain=drain,
-                deny=split_commas(deny),
-                allow=split_commas(allow),
+                deny=parameters.split_commas(deny),
+                allow=parameters.split_commas(allow),
                 allow_eviction=allow_eviction,
                 django=bool(django),
             )
             node.watch(log.runs)
             stopping = f"stopping: runs under way get {drain} to end; signal again to hand them on"
-            start = partial(_start_node, log, location, site, node)
-            _stay_up(start, partial(log.tell, stopping), node.hurry)
-        log.tell("stopped")
+            _stay_up(partial(_start_node, log, location, site, node), partial(log.tell, stopping), node.hurry)
 
 
 def serve(
@@ -121,9 +110,9 @@ def serve(
     log_format: LogFormat = "text",
 ) -> None:
     """Serve the HTTP API and the dashboard until SIGTERM or Ctrl-C, running no jobs."""
-    with _logging(log_format) as log:
-        site = _Site.parse(http, token, read_token)
-        with locate_redis(redis, namespace, create=True) as location:
+    with open_run_log(log_format) as log:
+        site = _Site(http, token, read_token)
+        with parameters.locate_redis(redis, namespace, create=True) as location:
             client = Client(location.url, namespace=location.namespace, allow_eviction=allow_eviction)
 
             async def start(stack: AsyncExitStack) -> None:
@@ -131,7 +120,6 @@ def serve(
                 _tell_connection(log, client, location, await site.open(stack, client))
 
             _stay_up(start, partial(log.tell, "stopping"), hurry=lambda: None)
-        log.tell("stopped")
 
 
 async def _start_node(
@@ -198,27 +186,7 @@ async def _tell_jobs_once_ready(log: RunLog, node: Scheduler) -> None:
     await _tell_jobs(log, node)
 
 
-@contextmanager
-def _logging(log_format: str) -> Iterator[RunLog]:
-    """Open the log. In JSON, the error that ends the command is a JSON line too."""
-    log_format = log_format.strip().lower()
-    if log_format not in ("text", "json"):
-        raise InvalidInput(f"--log-format: {safe_repr(log_format)} is not one of text, json")
-    try:
-        with open_run_log(log_format == "json") as log:
-            yield log
-    except KeyspaceCronError as error:
-        if log_format == "text":
-            raise
-        sys.stderr.write(json_line(str(error), "error", {}).decode())
-        raise typer.Exit(exit_status(error)) from None
-
-
-def _stay_up(
-    start: Callable[[AsyncExitStack], Awaitable[None]],
-    announce: Callable[[], None],
-    hurry: Callable[[], None],
-) -> None:
+def _stay_up(start: _Start, announce: Callable[[], None], hurry: Callable[[], None]) -> None:
     """Keep what `start` puts on its stack open until a signal comes.
 
     The first signal calls `announce`, and cancels the start if that is still under way. Later ones `hurry`.

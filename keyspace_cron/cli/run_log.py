@@ -7,16 +7,20 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from queue import SimpleQueue
 from typing import get_args
 
 import orjson
+import typer
 
+from keyspace_cron.cli.app import exit_status
 from keyspace_cron.cli.output import COLOURS, paint, safe
+from keyspace_cron.errors import InvalidInput, KeyspaceCronError
 from keyspace_cron.model.run import Run, Status
 from keyspace_cron.present.words import length
+from keyspace_cron.text import safe_repr
 
 MAX_BACKLOG_BYTES = 32 * 1024 * 1024
 _STALLED_S = 2
@@ -72,9 +76,9 @@ class _BackgroundWriter:
 class RunLog(logging.Handler):
     """Formats runs and messages as text or JSON lines, and drops them if the reader falls far behind."""
 
-    def __init__(self, descriptor: int, as_json: bool) -> None:
+    def __init__(self, writer: _BackgroundWriter, as_json: bool) -> None:
         super().__init__()
-        self._writer = _BackgroundWriter(descriptor)
+        self._writer = writer
         self._as_json = as_json
         self._dropped = 0
         self._labels = {
@@ -96,9 +100,6 @@ class RunLog(logging.Handler):
     def runs(self, batch: list[Run]) -> None:
         self._write(self._runs_as_json(batch) if self._as_json else self._runs_as_text(batch), len(batch))
 
-    def finish(self) -> None:
-        self._writer.close()
-
     def _write(self, lines: bytes, count: int) -> None:
         if self._writer.is_full:
             self._dropped += count
@@ -110,7 +111,7 @@ class RunLog(logging.Handler):
 
     def _message(self, message: str, level: str, fields: dict[str, object]) -> bytes:
         if self._as_json:
-            return json_line(message, level, fields)
+            return _json_line(message, level, fields)
         return f"{_stamp()} {self._labels.get(level, level)} {_indented(message)}\n".encode()
 
     def _runs_as_json(self, batch: list[Run]) -> bytes:
@@ -145,7 +146,7 @@ class RunLog(logging.Handler):
         return ("\n".join(lines) + "\n").encode()
 
 
-def json_line(message: str, level: str, fields: dict[str, object]) -> bytes:
+def _json_line(message: str, level: str, fields: dict[str, object]) -> bytes:
     message = message.encode(errors="backslashreplace").decode()
     line = {"time": datetime.now(UTC), "level": level, "event": "message", "message": message}
     return orjson.dumps(line | fields, option=_JSON_LINE)
@@ -161,10 +162,15 @@ def _indented(text: str) -> str:
 
 
 @contextmanager
-def open_run_log(as_json: bool) -> Iterator[RunLog]:
-    """Take over stdout and logging."""
+def open_run_log(log_format: str) -> Iterator[RunLog]:
+    """Take over stdout and logging. In JSON, the error that ends the command is a JSON line too."""
+    log_format = log_format.strip().lower()
+    if log_format not in ("text", "json"):
+        raise InvalidInput(f"--log-format: {safe_repr(log_format)} is not one of text, json")
+    as_json = log_format == "json"
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    log = RunLog(os.dup(1) if as_json else 1, as_json)
+    writer = _BackgroundWriter(os.dup(1) if as_json else 1)
+    log = RunLog(writer, as_json)
     if as_json:
         os.dup2(2, 1)  # What handlers and their children print is not JSON, so it goes to stderr.
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[log])
@@ -172,6 +178,11 @@ def open_run_log(as_json: bool) -> Iterator[RunLog]:
     logging.getLogger("keyspace_cron.runs").setLevel(logging.ERROR)  # `RunLog.runs` prints each failure.
     logging.getLogger("aiohttp.access").setLevel(logging.WARNING)  # A login link holds a token.
     try:
-        yield log
-    finally:
-        log.finish()
+        with closing(writer):
+            yield log
+            log.tell("stopped")
+    except KeyspaceCronError as error:
+        if not as_json:
+            raise
+        sys.stderr.write(_json_line(str(error), "error", {}).decode())
+        raise typer.Exit(exit_status(error)) from None

@@ -26,8 +26,7 @@ def header_line(redacted: bool) -> bytes:
 
 
 def group_line(group: Group, pause: Pause | None, redacted: bool) -> bytes:
-    fields = group.to_dict()
-    return _line({"group": masked(fields) if redacted else fields, "pause": pause})
+    return _line({"group": masked(group.to_dict()) if redacted else group.to_dict(), "pause": pause})
 
 
 def host_line(host: Host) -> bytes:
@@ -36,8 +35,7 @@ def host_line(host: Host) -> bytes:
 
 
 def job_line(job: Job, progress: Progress | None, redacted: bool) -> bytes:
-    fields = job.to_dict()
-    return _line({"job": masked(fields) if redacted else fields, "progress": progress})
+    return _line({"job": masked(job.to_dict()) if redacted else job.to_dict(), "progress": progress})
 
 
 def end_line(count: int) -> bytes:
@@ -139,7 +137,8 @@ def _add_record(definitions: Definitions, record: dict[str, Any], names: set[tup
         definitions.jobs.append(job)
         if record.get("progress") is not None:
             fields = _part(_ProgressFields, record, "progress")
-            definitions.progress[name] = Progress(**vars(fields) | {"pause": _pause(fields.pause)})
+            pause = Pause(**vars(fields.pause)) if fields.pause else None
+            definitions.progress[name] = Progress(**vars(fields) | {"pause": pause})
     elif kind == "group":
         definitions.groups.append(_part(Group, record, "group"))
         name = definitions.groups[-1].name
@@ -151,10 +150,6 @@ def _add_record(definitions: Definitions, record: dict[str, Any], names: set[tup
     if (kind, name) in names:
         raise InvalidInput(f"the {kind} {safe_repr(name)} is on an earlier line too; remove one")
     names.add((kind, name))
-
-
-def _pause(fields: _PauseFields | None) -> Pause | None:
-    return None if fields is None else Pause(fields.until, fields.hold)
 
 
 def _part(model: type[Model], record: dict[str, Any], key: str) -> Any:

@@ -3,7 +3,9 @@
 import gc
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import tomli
@@ -96,25 +98,22 @@ def _resembles_section(key: str) -> bool:
 
 def _read_document(document: dict[str, Any], *, has_variables: bool) -> Definitions:
     models: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
-    problems: list[Problem] = []
-    for section, tables in document.items():
-        if section not in _SECTIONS:
-            problems.append(unknown_field(section, _SECTIONS))
-        elif not isinstance(tables, dict):
-            problems.append(Problem(section, f"write each one as a table with its name: [{section}.NAME]"))
-        else:
-            for key, table in tables.items():
-                try:
-                    _add_table(models[section], section, key, table, has_variables)
-                except InvalidInput as error:
-                    problems += error.within(
-                        f"{section}.{key if _BARE_KEY.fullmatch(key) else safe_repr(key)}"
-                    )
-                    if len(problems) >= MAX_PROBLEMS:
-                        break
-        if len(problems) >= MAX_PROBLEMS:
-            break
-    if problems:
+
+    def add_all() -> Iterator[Problem]:
+        for section, tables in document.items():
+            if section not in _SECTIONS:
+                yield unknown_field(section, _SECTIONS)
+            elif not isinstance(tables, dict):
+                yield Problem(section, f"write each one as a table with its name: [{section}.NAME]")
+            else:
+                for key, table in tables.items():
+                    try:
+                        _add_table(models[section], section, key, table, has_variables)
+                    except InvalidInput as error:
+                        name = key if _BARE_KEY.fullmatch(key) else safe_repr(key)
+                        yield from error.within(f"{section}.{name}")
+
+    if problems := list(islice(add_all(), MAX_PROBLEMS)):
         raise InvalidInput(problems)
     groups, hosts, jobs = (list(models[section].values()) for section in _SECTIONS)
     return Definitions(groups, hosts, jobs)
@@ -147,10 +146,8 @@ def _add_table(models: dict[str, Any], section: str, key: str, table: object, ha
 
 def _filled(value: Any, place: str, depth: int, problems: list[Problem]) -> Any:
     """Fill in `${NAME}`. It is done after parsing, so that no value can change the file's structure."""
-    if isinstance(value, str):
-        return (
-            _VARIABLE.sub(lambda match: _variable(match, place, problems), value) if "${" in value else value
-        )
+    if isinstance(value, str) and "${" in value:
+        return _VARIABLE.sub(lambda match: _variable(match, place, problems), value)
     if depth > MAX_DEPTH + 2:
         return value  # The model will refuse it as too deep.
     if isinstance(value, list):

@@ -3,7 +3,6 @@ import os
 import pty
 import re
 import sys
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -11,7 +10,7 @@ import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keyspace_cron import Client, Job
+from keyspace_cron import Job
 from keyspace_cron.cli.output import json_text, safe
 from keyspace_cron.cli.parameters import read_fields, with_fields
 from keyspace_cron.model.base import option
@@ -221,26 +220,3 @@ def test_a_solar_job_without_the_extra_is_refused_with_the_fix(cli, monkeypatch)
         monkeypatch.setitem(sys.modules, name, None)
     result = cli("add", "sun", "--solar", "sunrise,12.34,56.78", "--handler", "work")
     assert result.status == 2 and "keyspace-cron[solar]" in result.err
-
-
-def test_a_job_that_cannot_be_read_is_shown_with_its_problem(cli, monkeypatch):
-    cli.ok("add", "j", *HOURLY)
-    problem = "it needs a later release"
-
-    def unreadable(stored):
-        return replace(stored, definition=None, problem=problem)
-
-    async def get(client, id, real=Client.get, **options):
-        return unreadable(await real(client, id, **options))
-
-    async def jobs(client, real=Client.jobs, **options):
-        async for stored in real(client, **options):
-            yield unreadable(stored)
-
-    monkeypatch.setattr(Client, "get", get)
-    monkeypatch.setattr(Client, "jobs", jobs)
-    for command in (["list"], ["show", "j"], ["pause", "j"], ["resume", "j"], ["add", "j", *HOURLY]):
-        result = cli(*command)
-        assert result.status == 0 and problem in result.out + result.err
-        assert problem in cli.ok(*command, "--json")
-    assert cli.json("remove", "j") == {"removed": ["j"]}

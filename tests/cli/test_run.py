@@ -8,8 +8,12 @@ import sys
 import time
 from datetime import datetime
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+import pytest
+
+from tests.format import snapshot
 from tests.support.servers import RedisServer
 from tests.support.waiting import eventually_sync
 
@@ -164,3 +168,34 @@ def test_a_failing_job_is_listed_as_such_while_it_is_active(bare_cli, launch):
     bare_cli.ok("trigger", "flaky")
     eventually_sync(Path("started").exists, 40)
     assert "failing (running)" in bare_cli.ok("list")
+
+
+@pytest.mark.parametrize("namespace", [snapshot.NAMESPACE])
+def test_beside_a_live_node_of_format_1_it_waits_says_why_and_then_takes_over(
+    cli, launch, redis_server, clock
+):
+    def readiness():
+        try:
+            with urlopen(f"{base}/readyz", timeout=20) as reply:
+                return reply.status
+        except HTTPError as refusal:
+            with refusal:
+                return refusal.code
+
+    with socket.socket() as unheard:  # The sample's webhooks go to this port, which refuses them.
+        unheard.bind(("127.0.0.1", 0))
+        snapshot.load(redis_server.admin, 1, f"127.0.0.1:{unheard.getsockname()[1]:05}")
+        clock.freeze("2030-01-07T08:02:35Z")
+        node = launch("run", tasks(), "--http", "0")
+        node.wait_for("0.1.0 are still live here (one)")
+        base = re.search(r"(http://\S+)/login", node.text())[1]
+        assert readiness() == 503
+        assert "stop them all" in node.text() and "ready, with" not in node.text()
+        assert redis_server.admin.hget("kcron:{sample}:meta", "format") == b"1"
+
+        clock.set("2030-01-07T08:02:47Z")  # The old node's lease has ended.
+        node.wait_for("ready, with 24 jobs")
+        assert readiness() == 200
+        cli.ok("add", "new", "--delay", "0", "--handler", "note")
+        node.wait_for("succeeded new")
+        assert node.stop() == 0

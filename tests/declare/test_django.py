@@ -27,7 +27,7 @@ async def asynchronous():
 """
 MAIN = """
 import asyncio, sys
-from keyspace_cron.declare.importing import setup_django
+from keyspace_cron.declare.sources import setup_django
 from keyspace_cron.targets.function.django import with_django
 from keyspace_cron.declare.sources import load_sources
 

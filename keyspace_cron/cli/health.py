@@ -1,0 +1,108 @@
+"""How the namespace and its nodes are doing: `status`, `doctor` and the `node` commands."""
+
+from datetime import datetime
+
+from keyspace_cron.cli import output
+from keyspace_cron.cli.parameters import Json, Name, connected, subcommands
+from keyspace_cron.client.client import Client
+from keyspace_cron.client.doctor import Finding, diagnose, work_findings
+from keyspace_cron.errors import NotFound
+from keyspace_cron.model.views import Node
+from keyspace_cron.present.words import length, relative, some
+from keyspace_cron.text import counted
+
+nodes = subcommands("node", "Nodes: the running schedulers.")
+
+_NODE_FACTS = ("STATE", "UP", "RUNNING", "LOOP LAG", "EVENTS", "HANDLERS")
+
+
+@connected
+async def status(client: Client, as_json: Json = False) -> None:
+    """Show totals, what woke the runs, the nodes, and what needs attention."""
+    stats = await client.stats()
+    if as_json:
+        output.print_json(stats)
+        return
+    oldest = f", the oldest for {length(stats.oldest_wait)}" if stats.oldest_wait else ""
+    ended = ", ".join(f"{count:,} {word}" for word, count in stats.runs.items() if count)
+    upcoming = [f"{one.id} {relative(one.next_fire, stats.now)}" for one in await client.upcoming(3)]
+    facts = {
+        "redis": f"{client.url}, namespace {client.namespace}",
+        "jobs": f"{stats.jobs:,}: {stats.failing:,} failing, {stats.overdue:,} overdue",
+        "": f"{counted(stats.groups, 'group')}, {counted(stats.hosts, 'host')}",
+        "active runs": f"{stats.running:,} running, {stats.waiting:,} waiting{oldest}",
+        "ended runs": ended or "none",
+        "woken by": f"event {stats.wakes['event']:,}, sweep {stats.wakes['sweep']:,}",
+        "next": ", ".join(upcoming) or "nothing is scheduled",
+    }
+    output.print_facts(facts)
+    if stats.nodes:
+        output.say()
+        output.print_table(("NODE", *_NODE_FACTS), [_node_row(node, stats.now) for node in stats.nodes])
+    if problems := [finding for finding in work_findings(stats) if finding.level != "ok"]:
+        output.say()
+        _print_findings(problems)
+
+
+@connected
+async def doctor(client: Client, as_json: Json = False) -> int:
+    """Check Redis, the nodes and the jobs. Fails only on an error: a warning leaves jobs running."""
+    findings = await diagnose(client)
+    if as_json:
+        output.print_json(findings)
+    else:
+        _print_findings(findings)
+    return int(any(finding.level == "error" for finding in findings))
+
+
+def _print_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        level = output.paint(f"{finding.level:<8}", output.COLOURS[finding.level])
+        print(level, f"{finding.check:<13}", output.safe(finding.what))
+        if finding.fix:
+            output.say(f"{'':<23}fix: {finding.fix}")
+
+
+@nodes.command("list")
+@connected
+async def list_nodes(client: Client, as_json: Json = False) -> None:
+    """List nodes, newest first."""
+    now, found = await client.now(), await client.nodes()
+    headings = ("NAME", *_NODE_FACTS)
+    await output.print_listing(found, as_json, headings, lambda node: _node_row(node, now), "No nodes.")
+
+
+def _node_row(node: Node, now: datetime) -> output.Row:
+    state = "dead" if not node.live else "draining" if node.draining else "paused" if node.paused else "live"
+    return (
+        node.name,
+        state,
+        length(now - node.started_at),
+        f"{node.running}/{node.concurrency}",
+        f"{node.loop_lag_ms:.0f}ms",
+        node.events + (f" (resubscribed {node.resubscribes}x)" if node.resubscribes else ""),
+        some(sorted(node.handlers)) or "-",
+    )
+
+
+@nodes.command("pause")
+@connected
+async def pause_node(client: Client, name: Name, as_json: Json = False) -> None:
+    """Stop a node from starting runs. Those under way go on."""
+    await client.pause_node(name)
+    await _report_node(client, name, "paused", as_json)
+
+
+@nodes.command("resume")
+@connected
+async def resume_node(client: Client, name: Name, as_json: Json = False) -> None:
+    """Let a paused node start runs again."""
+    await client.resume_node(name)
+    await _report_node(client, name, "resumed", as_json)
+
+
+async def _report_node(client: Client, name: str, what: str, as_json: bool) -> None:
+    node = next((node for node in await client.nodes() if node.name == name.strip()), None)
+    if node is None:
+        raise NotFound.named("node", name)
+    output.answer(as_json, node, f"node {name}: {what}")
