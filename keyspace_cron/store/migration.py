@@ -8,6 +8,7 @@ of the two, so there is no cursor: the work can be cut off anywhere, and any num
 Only the states of jobs and of active runs have changed. Every other record of format 1 is valid as it is.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -20,6 +21,7 @@ import orjson
 from keyspace_cron.errors import InvalidInput, StoreRefused
 from keyspace_cron.store.planner import rule_digest
 from keyspace_cron.store.records import DAMAGE, Codec, Int64, Text, UInt8, UInt16, UInt32
+from keyspace_cron.store.redis.pool import PrimaryPool
 from keyspace_cron.store.schema import FORMAT, JOB, RUN, JobRecord, RunRecord, StatusField
 from keyspace_cron.store.specs import UnknownFeature, schedule_of
 
@@ -76,27 +78,49 @@ class _OldRun:
 _OLD_JOB, _OLD_RUN = Codec(_OldJob), Codec(_OldRun)
 
 
-async def migrate(run_script: Callable[..., Awaitable[Any]], namespace: str) -> None:
-    """Return once the namespace is in the present format. Raises OldNodesLive if it cannot be yet."""
-    began_s = time.monotonic()
-    outcome, *details = await run_script("namespace/migrate", "")
-    if outcome == b"old_nodes":
-        names = b", ".join(sorted(details[0])[:5]).decode(errors="replace")
-        raise OldNodesLive(
-            f"nodes of keyspace-cron 0.1.0 are still live here ({names}), so nothing was changed",
-            "stop them all, and this release will then upgrade the stored data",
-        )
-    while outcome == b"convert":
-        old_hash, page = details
-        convert = _convert_job if old_hash == b"state" else _convert_run
-        arguments: list[bytes] = []
-        for id, record, companion in page:
-            try:
-                arguments += (id, *convert(record, companion))
-            except DAMAGE:
-                arguments += (id, record, b"")  # It stays as it is, and is set aside when it is next read.
-        outcome, *details = await run_script("namespace/migrate", old_hash, *arguments)
-    log.info("namespace %r is now in format %d, after %.1f s", namespace, FORMAT, time.monotonic() - began_s)
+class Migration:
+    """One store's part in migrating its namespace."""
+
+    def __init__(self, run_script: Callable[..., Awaitable[Any]], pool: PrimaryPool) -> None:
+        self._run_script = run_script
+        self._pool = pool
+        # An old node's silence proves nothing during an outage, so it counts only while Redis answers us.
+        self._generation = -1
+        self._connected_s = 0.0
+
+    async def run(self) -> None:
+        """Return once the namespace is in the present format. Raises OldNodesLive if it cannot be yet."""
+        outcome, *details = await self._step()
+        while outcome == b"silent_nodes":
+            await asyncio.sleep(0.1)
+            outcome, *details = await self._step()
+        if outcome == b"old_nodes":
+            names = b", ".join(sorted(details[0])[:5]).decode(errors="replace")
+            raise OldNodesLive(
+                f"nodes of keyspace-cron 0.1.0 are still live here ({names}), so nothing was changed",
+                "stop them all, and this release will then upgrade the stored data",
+            )
+        while outcome == b"convert":
+            old_hash, page = details
+            convert = _convert_job if old_hash == b"state" else _convert_run
+            arguments: list[bytes] = []
+            for id, record, companion in page:
+                try:
+                    arguments += (id, *convert(record, companion))
+                except DAMAGE:
+                    arguments += (
+                        id,
+                        record,
+                        b"",
+                    )  # It stays as it is, and is set aside when it is next read.
+            outcome, *details = await self._step(old_hash, *arguments)
+        log.info("the namespace's data has been upgraded to format %d", FORMAT)
+
+    async def _step(self, *arguments: bytes) -> Any:
+        if self._generation != self._pool.generation:
+            self._generation, self._connected_s = self._pool.generation, time.monotonic()
+        watched_ms = int((time.monotonic() - self._connected_s) * 1000)
+        return await self._run_script("namespace/migrate", watched_ms, *arguments)
 
 
 def _convert_job(record: bytes, spec: bytes) -> tuple[bytes, bytes]:

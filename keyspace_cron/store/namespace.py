@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from redis.exceptions import NoScriptError
 
 from keyspace_cron.errors import InvalidInput, StoreRefused
-from keyspace_cron.store.migration import migrate
+from keyspace_cron.store.migration import Migration
 from keyspace_cron.store.redis import server
 from keyspace_cron.store.redis.errors import NeedsMigration
 from keyspace_cron.store.redis.pool import Argument, PrimaryPool
@@ -82,6 +82,7 @@ class Store:
         self.counted: Counter[str] = Counter()  # what the scripts run from here have added to the counters
         self.on_wake: Callable[[WakeMessage], None] | None = None  # told what the scripts run from here armed
         self._eviction_checked_at = -1  # a generation of the pool
+        self._migration = Migration(self._evaluate, self.pool)
 
     async def run(self, name: str, *arguments: Argument) -> Any:
         """Run a script, and return its answer. A namespace of an earlier format is migrated first."""
@@ -89,7 +90,7 @@ class Store:
             try:
                 return await self._evaluate(name, *arguments)
             except NeedsMigration:
-                await migrate(self._evaluate, self.namespace)
+                await self._migration.run()
 
     async def read(self, command: str, key: str, *arguments: Argument) -> Any:
         """Send one command that reads a key of the namespace."""

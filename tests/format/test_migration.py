@@ -1,13 +1,16 @@
 """How the migration from format 1 waits, is cut off and is shared. `./dev upgrade` tries it at full size."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from keyspace_cron import Client, StoreRefused, StoreUnavailable
+from keyspace_cron.store.schema import NODE
 from keyspace_cron.store.scripts import script
+from keyspace_cron.timing.instants import to_ms
 from tests.format import snapshot
-from tests.node.helpers import contents
+from tests.node.helpers import at, contents
 from tests.support.proxy import FaultProxy
 from tests.support.waiting import eventually
 
@@ -25,9 +28,13 @@ def key():
 
 
 @pytest.fixture(autouse=True)
-def sample(redis_server, clock, receiver):
+def sample(redis_server, clock, receiver, key):
     snapshot.load(redis_server.admin, 1, f"127.0.0.1:{receiver.port:05}")
     clock.freeze(AFTER_THE_LEASE)
+    # A silent node is given its lease to come back, so the sample's node gets a short one to save time.
+    ((session, packed),) = redis_server.admin.hgetall(key("nodes")).items()
+    node = replace(NODE.decode(packed), lease_ms=1000, beat_ms=to_ms(at("08:02:35")))
+    redis_server.admin.hset(key("nodes"), session, NODE.encode(node))
 
 
 @pytest.fixture
@@ -61,6 +68,26 @@ async def test_nothing_changes_while_an_old_node_is_live_and_a_new_node_then_tak
     clock.set(AFTER_THE_LEASE)
     await eventually(lambda: node.ready)
     assert (await node.client.get("cron")).job.cron == "0 10 * * MON"
+
+
+@pytest.mark.may_leak_keys  # It leaves the namespace in format 1.
+async def test_an_old_node_whose_lease_ran_out_in_an_outage_is_given_time_to_return(
+    redis_server, namespace, clock, key
+):
+    admin = redis_server.admin
+
+    def scripts_run():
+        return admin.info("commandstats").get("cmdstat_evalsha", {}).get("calls", 0)
+
+    ((session, packed),) = admin.hgetall(key("nodes")).items()
+    admin.hset(key("nodes"), session, NODE.encode(replace(NODE.decode(packed), lease_ms=10_000)))
+    before, opening = scripts_run(), asyncio.create_task(read_all(redis_server.url))
+    await eventually(lambda: scripts_run() >= before + 4)
+    clock.freeze("2030-01-07T08:02:36Z")  # To a script, this is the same as a renewal.
+
+    with pytest.raises(StoreRefused, match="still live"):
+        await opening
+    assert admin.hget(key("meta"), "format") == b"1"
 
 
 async def test_a_migration_that_is_cut_off_is_finished_by_several_clients_at_once(

@@ -1,22 +1,27 @@
 -- Take one step of the migration from format 1, which migration.py describes. No other script runs meanwhile.
--- ARGV: the format-1 hash that the last step returned records of, or "" at first; then for each of those
---       records: its id, its new record, and the new text that goes with it or ""
+-- ARGV: for how long the caller has been reaching Redis (ms); the format-1 hash that the last step returned
+--       records of; then for each of those: its id, its new record, and the new text that goes with it or ""
 -- Returns one of:
 --   {"old_nodes", {name, ...}}                    These nodes of format 1 are live, and nothing has changed.
+--   {"silent_nodes"}                              Some may be live but cut off by an outage. Call again soon.
 --   {"convert", hash, {{id, record, text}, ...}}  Convert these, and call again.
 --   {"done"}
 local nodes = require("nodes")
 
 local BATCH = 500
+local RETURN_MS = 4500 -- A live node of 0.1.0 tries to renew its lease at least this often, even in an outage.
+local watched_ms, converted_hash = tonumber(ARGV[1]), ARGV[2]
 -- Each format-1 hash, the hash that its records move to, and the hash with the text that goes with each.
 local MOVES = { state = { "job_states", "spec" }, runs = { "run_states", "calls" } }
 
 if stored_format == "1" then
-  local live = {}
+  local live, may_return = {}, false
   for _, node in ipairs(nodes.load_all()) do
     if nodes.is_live(node) then live[#live + 1] = node.name end
+    may_return = may_return or watched_ms < math.min(node.lease_ms, RETURN_MS)
   end
   if live[1] then return { "old_nodes", live } end
+  if may_return then return { "silent_nodes" } end
   write_even_if_full()
   call("HSET", key.meta, "format", int(FORMAT), "migrating", "1")
 elseif migrating == "1" then
@@ -26,10 +31,10 @@ else
 end
 
 -- Another process may have moved a record since it was read, so only those that are still there are moved.
-for index = 2, #ARGV, 3 do
+for index = 3, #ARGV, 3 do
   local id, record, text = ARGV[index], ARGV[index + 1], ARGV[index + 2]
-  if call("HDEL", key[ARGV[1]], id) == 1 then
-    local new_hash, text_hash = unpack(MOVES[ARGV[1]])
+  if call("HDEL", key[converted_hash], id) == 1 then
+    local new_hash, text_hash = unpack(MOVES[converted_hash])
     hset(key[new_hash], id, record)
     if text ~= "" then hset(key[text_hash], id, text) end
   end
