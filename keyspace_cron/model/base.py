@@ -196,8 +196,9 @@ class Model(BaseModel):
         canonical: dict[str, Any] = {}
         given: set[str] = set()
         problems: list[Problem] = []
-        fields, types = data if type(data) is dict else cls._as_fields(data), cls._types
-        for name, value in ({**cls._presets, **fields} if cls._presets else fields).items():
+        fields = data if type(data) is dict else cls._as_fields(data)
+        types, presets = cls._types, cls._presets
+        for name, value in ({**presets, **fields} if presets else fields).items():
             if name in types:
                 field_type, unset = types[name]
                 read, beside = field_type.read, field_type.beside
@@ -209,7 +210,7 @@ class Model(BaseModel):
                 except ValueError as error:
                     problems.append(Problem(name, str(error)))
                 else:
-                    if value is not None or name in cls._presets:
+                    if value is not None or name in presets:
                         values[name] = value
                     if value is None:
                         continue
@@ -243,16 +244,18 @@ class Model(BaseModel):
     @property
     def canonical(self) -> Mapping[str, Any]:
         """What `to_dict` copies, for code that only reads it."""
-        values, fields = self.__dict__, {}
-        for name, (field_type, unset) in self._types.items():
-            if (value := values[name]) is not None and value != unset:
-                fields[name] = field_type.write(value) if field_type.write else value
+        types, fields = self._types, {}
+        for name, value in self.__dict__.items():
+            if value is not None and name in types:
+                field_type, unset = types[name]
+                if value != unset:
+                    fields[name] = field_type.write(value) if field_type.write else value
         return fields
 
     def to_dict(self) -> dict[str, Any]:
         """The canonical JSON form, with only what differs from unset. It is the caller's to change."""
         fields: dict[str, Any] = orjson.loads(orjson.dumps(self.canonical))
-        return fields
+        return {name: fields[name] for name in self._types if name in fields}
 
     def replace(self, /, **changes: Any) -> Self:
         """A checked copy with some fields changed. None unsets a field."""
@@ -270,7 +273,7 @@ class Model(BaseModel):
 
     def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
         added = [(name, value) for name, value in super().__repr_args__() if name not in self._types]
-        return [(name, getattr(self, name)) for name in self.canonical] + added
+        return [(name, getattr(self, name)) for name in self.to_dict()] + added
 
     @classmethod
     def _is_added(cls, name: object) -> bool:

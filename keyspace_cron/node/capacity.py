@@ -28,6 +28,12 @@ class Capacity:
             limit = self._origin_limit() if queue.partition(":")[0] in _OPEN_SCHEMES else 0
         return min(limit - self._used.get(queue, 0), self.free)
 
+    def reserve(self, queue: str) -> bool:
+        """Occupy a place if one is free, and say whether one was."""
+        if is_free := self.free_for(queue) > 0:
+            self.occupy(queue)
+        return is_free
+
     def occupy(self, queue: str) -> None:
         self.free -= 1
         self._used[queue] = self._used.get(queue, 0) + 1

@@ -7,13 +7,13 @@ connection, the next turn begins with a resync, which asks for those runs.
 
 import asyncio
 from contextlib import suppress
+from itertools import compress
 
 from keyspace_cron.errors import StoreError
 from keyspace_cron.node.executor import Executor
 from keyspace_cron.node.service import Alarm
 from keyspace_cron.store import NEVER, runs
 from keyspace_cron.store.nodes import Session
-from keyspace_cron.store.planner import Plan
 from keyspace_cron.store.runs import AssignedRun
 
 ANY_QUEUE = ""
@@ -36,25 +36,25 @@ class RunFetcher:
         """Take waiting runs by that time, or at once if a resync is due."""
         self._alarm.bring_forward(at_ms if self._synced_at in (None, self._pool.generation) else 0)
 
-    async def commit(self, plans: list[Plan], definitions_version: int, woken_by: str) -> None:
+    async def commit(self, planned: runs.Planned, woken_by: str) -> None:
         """Commit plans, and start here those of their runs that there is capacity for."""
         capacity, started = self._capacity, None
         async with self._turn:
             await self._resync()
             if self._executor.is_starting:
                 await asyncio.sleep(0)  # Quick runs end meanwhile, and give their capacity back.
-            for plan in plans:
-                if plan.run_id and capacity.free_for(plan.target) > 0 and not self.closed:
-                    capacity.occupy(plan.target)
-                    plan.start_here = True
+            has_room = [
+                bool(plan.run_id) and not self.closed and capacity.reserve(plan.target)
+                for plan in planned.plans
+            ]
             synced_at, self._synced_at = self._synced_at, None
             try:
-                started = await runs.commit(self._session, plans, definitions_version, woken_by)
+                started = await runs.commit(self._session, planned, has_room, woken_by)
                 self._synced_at = synced_at
             finally:
                 started_ids = {run.id for run in started or ()}
-                for plan in plans:
-                    if plan.start_here and plan.run_id not in started_ids:
+                for plan in compress(planned.plans, has_room):
+                    if plan.run_id not in started_ids:
                         capacity.release(plan.target)
                 if started is None:
                     self._alarm.bring_forward(0)

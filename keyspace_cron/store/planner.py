@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from secrets import randbelow
-from typing import NamedTuple
 from zlib import crc32
 
 from keyspace_cron.errors import InvalidInput
@@ -30,7 +29,8 @@ _OUT_OF_STEP = JobFlag.HELD | JobFlag.CATCHING_UP | JobFlag.BACKDATED
 UNREADABLE = RunSettings({"handler": "", "recurring": True})  # No node has this handler, so an attempt fails.
 
 
-class Plannable(NamedTuple):
+@dataclass(slots=True)
+class Plannable:
     """A stored job, with all that is needed to plan it."""
 
     id: str
@@ -107,15 +107,15 @@ def plan_trigger(job: Plannable, now_ms: int) -> Plan:
 
 def _plan_next_fire(job: Plannable) -> tuple[Plan, Schedule, int]:
     """The plan of a fire that is on time, with the job's schedule and its share of the jitter."""
-    job_id, record, spec, group, host = job
-    schedule_line, settings_line, arguments = spec.split(b"\n")
+    job_id, record, group, host = job.id, job.record, job.group, job.host
+    schedule_line, settings_line, arguments = job.spec.split(b"\n")
     schedule = schedule_of(schedule_line)
     is_short = len(settings_line) + len(group) + len(host) < 4096
     template = (_cached_template if is_short else PlanTemplate)(
         settings_line, group, host, schedule.recurring
     )
     if arguments:
-        specs.decode(arguments)
+        specs.check_arguments(arguments)
     incarnation, fire_ms, shift_ms = record.incarnation, record.fire_ms, schedule.shift_ms(job_id)
     next_ms = None if fire_ms == NEVER else schedule.after(fire_ms, shift_ms)
     plan = Plan(
@@ -194,6 +194,7 @@ def replan_entry(entry: EntryRecord, spec: bytes, old_spec: bytes, old: JobRecor
             entry.keeps_rule, entry.shift_change_ms = True, shift_ms - old_shift_ms
 
 
+@lru_cache(maxsize=4096)
 def rule_digest(schedule: Schedule) -> int:
     """It can be short: if two rules share one, `replan_entry` still tells them apart."""
     return crc32(schedule.rule_key.encode()) & 0xFFFF

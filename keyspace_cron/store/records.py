@@ -17,6 +17,41 @@ DAMAGE = (
     TypeError,
 )  # what decoding raises for a record that is cut short or absent
 
+_LUA_MODULE = """\
+-- luacheck: push ignore 4..
+local codec, pack, unpack_record = {{}}, struct.pack, struct.unpack
+{tables}
+local function read_rest(record, text, at)
+{added}  record.rest = text:sub(at)
+end
+-- Makes a record of a table. The fields that it lacks read as zeros, empty texts or their defaults.
+function codec.new(fields) return setmetatable(fields, zeros) end
+function codec.encode(record) return pack('<{layout}{added_layout}c0', {values}, record.rest) end
+function codec.decode(text, id)
+  local {names}, at = unpack_record('<{layout}', text)
+  local record = {{ id = id, rest = '', {constructor} }}
+  if at <= #text then read_rest(record, text, at) end
+  return record
+end
+-- Reads a record's fields into a table that the next call overwrites. That is cheaper than making a table.
+local record = {{}}
+function codec.view(text)
+  local {names}, at = unpack_record('<{layout}', text)
+  {assignments}
+  if at <= #text then read_rest(record, text, at) end
+  return record
+end
+function codec.first_text(text) return (unpack_record('s', text, {first_text_at})) end
+-- luacheck: pop
+return codec
+"""
+_LUA_ADDED_FIELD = """\
+  if at <= #text then
+    local value, after = unpack_record('<{code}', text, at)
+    record.{name}, at = {value}, after
+  end
+"""
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -70,7 +105,6 @@ class Codec(Generic[Record]):
 
     def __init__(self, record: type[Record], *, stored: bool = True) -> None:
         self.name = record.__name__
-        self._stored = stored
         types = get_type_hints(record, include_extras=True)
         self._all = [_Field(one.name, types[one.name].__metadata__[0], one.default) for one in fields(record)]  # type: ignore[arg-type]
         self._added = [one for one in self._all if stored and one.default is not MISSING]
@@ -78,58 +112,44 @@ class Codec(Generic[Record]):
         self._texts = [one for one in self._all if not one.packing.python and one not in self._added]
 
         numbers = struct.Struct("<" + "".join(one.packing.python for one in self._numbers))
+        self._numbers_size = numbers.size
         scope: dict[str, Any] = {"Record": record, "numbers": numbers, "struct": struct}
         for name, packing, _ in self._all:
             scope[f"{name}_words"] = words = dict(enumerate(packing.words, 1))
             scope[f"{name}_codes"] = {None: 0} | {word: code for code, word in words.items()}
         # As with dataclasses, generated code is several times as fast as a loop over the fields.
-        exec("\n".join([*self._python_encode(), *self._python_decode(numbers.size)]), scope)
+        exec("\n".join([*self._python_encode(), *self._python_decode()]), scope)
         self.encode, self.decode = scope["encode"], scope["decode"]
 
     def lua(self) -> str:
-        """A Lua module with `new(fields)`, `decode(text, id)` and, if stored, `encode(record)`."""
-        packed = [*self._numbers, *self._texts]
-        layout = "<" + "".join(one.packing.lua for one in packed)
-        lines = ["-- luacheck: push ignore 4..", "local codec = {}"]
+        """The source of a Lua module with the functions that `_LUA_MODULE` describes."""
+        packed, added = [*self._numbers, *self._texts], self._added
+        zeros = {name: packing.zero for name, packing, _ in self._all} | {"rest": ""}
+        zeros |= {name: default for name, _, default in added if default is not None}
+        tables: dict[str, object] = {"zeros": {"__index": zeros}}
         for name, packing, _ in (one for one in self._all if one.packing.words):
-            lines.append(f"local {name}_words = {lua_literal(packing.words)}")
-            if self._stored:
-                codes = {word: code for code, word in enumerate(packing.words, 1)}
-                lines.append(f"local {name}_codes = {lua_literal(codes)}")
-
-        zeros = {name: packing.zero for name, packing, _ in packed} | {"rest": ""}
-        zeros |= {
-            name: packing.zero if default is None else default for name, packing, default in self._added
-        }
-        lines += [
-            f"local zeros = {{ __index = {lua_literal(zeros)} }}",
-            "function codec.new(fields) return setmetatable(fields, zeros) end",
-            "function codec.decode(text, id)",
-            f"  local {', '.join(one.name for one in packed)}, at = struct.unpack('{layout}', text)",
-            "  local record = { id = id, rest = '',",
-            *(f"    {one.name} = {one.code(one.packing.lua_read, one.name)}," for one in packed),
-            *(f"    {one.name} = {lua_literal(zeros[one.name])}," for one in self._added),
-            "  }",
-        ]
-        for one in self._added:
-            lines += [
-                "  if at <= #text then",
-                f"    local value, after = struct.unpack('<{one.packing.lua}', text, at)",
-                f"    record.{one.name}, at = {one.code(one.packing.lua_read, 'value')}, after",
-                "  end",
-            ]
-        lines += ["  if at <= #text then record.rest = text:sub(at) end", "  return record", "end"]
-        if self._stored:
-            layout += "".join(one.packing.lua for one in self._added) + "c0"
-            values = (
-                one.code(one.packing.lua_write, f"record.{one.name}") for one in (*packed, *self._added)
-            )
-            lines += [
-                "function codec.encode(record)",
-                f"  return struct.pack('{layout}', {', '.join(values)}, record.rest)",
-                "end",
-            ]
-        return "\n".join([*lines, "-- luacheck: pop", "return codec\n"])
+            tables[f"{name}_words"] = packing.words
+            tables[f"{name}_codes"] = {word: code for code, word in enumerate(packing.words, 1)}
+        values = {one.name: one.code(one.packing.lua_read, one.name) for one in packed}
+        values |= {one.name: lua_literal(zeros[one.name]) for one in added}
+        return _LUA_MODULE.format(
+            tables="\n".join(f"local {name} = {lua_literal(table)}" for name, table in tables.items()),
+            names=", ".join(one.name for one in packed),
+            layout="".join(one.packing.lua for one in packed),
+            added_layout="".join(one.packing.lua for one in added),
+            first_text_at=self._numbers_size + 1,
+            constructor=", ".join(f"{name} = {value}" for name, value in values.items()),
+            assignments=" ".join(f"record.{name} = {value}" for name, value in values.items()),
+            added="".join(
+                _LUA_ADDED_FIELD.format(
+                    name=one.name, code=one.packing.lua, value=one.code(one.packing.lua_read, "value")
+                )
+                for one in added
+            ),
+            values=", ".join(
+                one.code(one.packing.lua_write, f"record.{one.name}") for one in (*packed, *added)
+            ),
+        )
 
     def _python_encode(self) -> list[str]:
         def value(one: _Field) -> str:
@@ -144,7 +164,7 @@ class Codec(Generic[Record]):
             parts.append(f"struct.pack('<{code}', {value(one)})" if code else texts([one]))
         return ["def encode(record):", f"    return {' + '.join(parts)}"]
 
-    def _python_decode(self, size: int) -> list[str]:
+    def _python_decode(self) -> list[str]:
         def value(one: _Field) -> str:
             return one.code(one.packing.python_read, one.name)
 
@@ -152,7 +172,7 @@ class Codec(Generic[Record]):
         lines = [
             "def decode(data):",
             f"    {', '.join(one.name for one in self._numbers)}, = numbers.unpack_from(data)",
-            f"    {texts}rest, = data[{size}:].split(b'\\0', {len(self._texts)})",
+            f"    {texts}rest, = data[{self._numbers_size}:].split(b'\\0', {len(self._texts)})",
             f"    record = Record({', '.join(value(one) for one in self._all if one not in self._added)})",
         ]
         for one in self._added:

@@ -13,7 +13,7 @@ from keyspace_cron.model.settings import RunSettings
 from keyspace_cron.store import planner, specs
 from keyspace_cron.store.namespace import Store, pairs, text
 from keyspace_cron.store.nodes import Session
-from keyspace_cron.store.planner import Plan, Plannable
+from keyspace_cron.store.planner import Plannable
 from keyspace_cron.store.records import DAMAGE
 from keyspace_cron.store.schema import (
     JOB,
@@ -40,8 +40,14 @@ class Claim(NamedTuple):
     definitions_version: int = 0
     jobs: Sequence[Plannable] = ()
 
-    def plan(self, now_ms: int) -> list[Plan]:
-        return [planner.plan_due(job, now_ms) for job in self.jobs]
+
+class Planned:
+    """The plans for a claim, packed ahead of the commit so that sending them takes no time."""
+
+    def __init__(self, claim: Claim, now_ms: int) -> None:
+        self.plans = [planner.plan_due(job, now_ms) for job in claim.jobs]
+        self.definitions_version = claim.definitions_version
+        self.packed = [part for plan in self.plans for part in (PLAN.encode(plan), plan.text)]
 
 
 @dataclass(slots=True)
@@ -89,12 +95,12 @@ async def claim(session: Session, limit: int, *, sweep: bool, ahead_ms: int = 0)
 
 
 async def commit(
-    session: Session, plans: Sequence[Plan], definitions_version: int, woken_by: str
+    session: Session, planned: Planned, has_room: Sequence[bool], woken_by: str
 ) -> list[AssignedRun] | None:
     """Returns the runs that have started on this node, or None if a resync has voided the request."""
-    arguments = [b""] * (2 * len(plans))
-    arguments[::2], arguments[1::2] = map(PLAN.encode, plans), [plan.text for plan in plans]
-    outcomes = await session.run("runs/commit", session.fence, definitions_version, woken_by, *arguments)
+    digits = "".join(["1" if room else "0" for room in has_room])
+    version = planned.definitions_version
+    outcomes = await session.run("runs/commit", session.fence, version, woken_by, digits, *planned.packed)
     if outcomes == b"fenced":
         return None
     return [
@@ -108,7 +114,7 @@ async def commit(
             plan.settings,
             plan.arguments,
         )
-        for plan, outcome in zip(plans, outcomes, strict=True)
+        for plan, outcome in zip(planned.plans, outcomes, strict=True)
         if outcome == b"started"
     ]
 
@@ -134,7 +140,7 @@ async def finish(session: Session, results: Sequence[Result]) -> None:
 
 async def load_scripts(session: Session) -> None:
     """Make empty calls, so that the first run does not wait for Redis to compile anything."""
-    await commit(session, [], 0, "sweep")
+    await commit(session, Planned(Claim(0, 0, b""), 0), [], "sweep")
     await finish(session, [])
 
 
@@ -159,7 +165,7 @@ def _assigned(store: Store, id: str, record: RunRecord, call: bytes) -> Assigned
         if record.cause == "notice":
             settings, arguments = settings.of_notice, _notice_arguments(store, record, arguments)
         elif arguments:
-            specs.decode(arguments)
+            specs.check_arguments(arguments)
     except UnknownFeature:
         raise
     except Exception:  # Whatever is in the call, it must not stop the other runs.

@@ -148,7 +148,7 @@ class MinuteRecord:
     latest_ms: Float
 
 
-# The records below only travel to scripts, so they can change freely.
+# The records below only travel to scripts, so they can change freely. Each starts with its subject's id.
 
 
 @dataclass(slots=True)
@@ -193,7 +193,6 @@ class PlanRecord:
     cause: CauseField = "schedule"
     trigger_nonce: UInt32 = 0
     in_turn: Bool = False  # whether the run must wait for the job's active runs to end
-    start_here: Bool = False  # whether the node that commits it has room for the run
     not_run: NotRunField = None  # why some fires that were due do not run
     not_run_count: Int64 = 0
     not_run_first_ms: Int64 = 0

@@ -23,10 +23,11 @@ from keyspace_cron.timing.schedule import Schedule
 T = TypeVar("T")
 Rest = TypeVarTuple("Rest")
 
+_ARGUMENT_FIELDS = frozenset({"args", "kwargs", "description"})
 _LINE_OF = (
     dict.fromkeys(Job.model_fields, 1)
     | dict.fromkeys(SCHEDULE_FIELDS, 0)
-    | dict.fromkeys(("args", "kwargs", "description"), 2)
+    | dict.fromkeys(_ARGUMENT_FIELDS, 2)
     | {"id": 3}
 )
 
@@ -60,6 +61,13 @@ def encode(fields: Fields) -> bytes:
 def decode(line: bytes) -> dict[str, Any]:
     """Read a line of a spec, or a definition. Raises UnknownFeature, or ValueError if it is damaged."""
     return _known(orjson.loads(line))
+
+
+def check_arguments(line: bytes) -> None:
+    """Raise what `decode` would for the third line. It differs for each job, so this has to be quick."""
+    fields = orjson.loads(line)
+    if not (isinstance(fields, dict) and _ARGUMENT_FIELDS.issuperset(fields)):
+        _known(fields)
 
 
 def version_of(stored: bytes) -> str:

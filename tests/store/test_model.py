@@ -156,14 +156,13 @@ class StoreAgainstModel(RuleBasedStateMachine):
             {job.id for job in model.due() if self.is_live(node)},
         )
         assert claimed == due if model.now_ms >= self.claimed_ms + HIDDEN_MS else claimed <= due
-        plans = claim.plan(model.now_ms)
+        planned = runs.Planned(claim, model.now_ms)
+        plans = planned.plans
         assert all(plan.action == "fire" for plan in plans)
         if plans:
             pairs = [(plan, model.plan(model.jobs[plan.job_id])) for plan in plans]
             # A copy of the session keeps today's fence, as a request that is delayed on its way would.
-            self.claims.append(
-                (node, copy.copy(node.session), node.resyncs, claim.definitions_version, pairs)
-            )
+            self.claims.append((node, copy.copy(node.session), node.resyncs, planned, pairs))
             self.claimed_ms = model.now_ms
 
     @rule(age=ages, here=st.booleans())
@@ -171,11 +170,8 @@ class StoreAgainstModel(RuleBasedStateMachine):
         """Any claim so far, whether it is fresh, stale or already committed."""
         if age >= len(self.claims):
             return
-        node, session, resyncs, version, pairs = self.claims[-1 - age]
-        plans = [plan for plan, _ in pairs]
-        for plan in plans:
-            plan.start_here = here
-        started = self.call(node, runs.commit(session, plans, version, "sweep"))
+        node, session, resyncs, planned, pairs = self.claims[-1 - age]
+        started = self.call(node, runs.commit(session, planned, [here] * len(pairs), "sweep"))
         if node.gone or resyncs != node.resyncs:
             assert started is None
             return

@@ -14,11 +14,9 @@ local jobs = require("jobs")
 local nodes = require("nodes")
 
 local mode, manifest, version = ARGV[1], ARGV[2], ARGV[3]
-local ids, entries, specs = {}, {}, {}
-for position = 1, (#ARGV - 3) / 2 do
-  local entry = EntryRecord.decode(ARGV[2 + 2 * position])
-  ids[position], entries[position], specs[position] = entry.job_id, entry, ARGV[3 + 2 * position]
-end
+local ids = {}
+for position = 1, (#ARGV - 3) / 2 do ids[position] = EntryRecord.first_text(ARGV[2 + 2 * position]) end
+local function given(position) return EntryRecord.view(ARGV[2 + 2 * position]), ARGV[3 + 2 * position] end
 local old_specs = call_for("HMGET", key.spec, ids)
 jobs.load_all(ids)
 
@@ -27,7 +25,7 @@ local function has_same_schedule(old_spec, spec)
   return old_spec and old_spec:match("^[^\n]*") == spec:match("^[^\n]*")
 end
 
-local function check(job, entry, old_spec, spec)
+local function check(job, old_spec, entry, spec)
   if entry.group ~= "" and not gates.load("group:" .. entry.group).exists then return "unknown_group" end
   if entry.host ~= "" and not gates.load("host:" .. entry.host).exists then return "unknown_host" end
   if version ~= "" and (not old_spec or redis.sha1hex(old_spec) ~= version) then return "modified" end
@@ -45,19 +43,19 @@ local function check(job, entry, old_spec, spec)
 end
 
 local outcomes, to_replan, totals = {}, {}, { created = 0, changed = 0, unchanged = 0 }
-for position, entry in ipairs(entries) do
-  local job = jobs.loaded[entry.job_id]
-  local outcome = check(job, entry, old_specs[position], specs[position])
+for position, id in ipairs(ids) do
+  local job = jobs.loaded[id]
+  local outcome = check(job, old_specs[position], given(position))
   outcomes[position], totals[outcome] = outcome, (totals[outcome] or 0) + 1
   if outcome == "replan" then
     to_replan[#to_replan + 1] = { position, old_specs[position], JobRecord.encode(job) }
   end
 end
 local reply = { outcomes, to_replan }
-if mode == "check" or totals.created + totals.changed + totals.unchanged < #entries then return reply end
+if mode == "check" or totals.created + totals.changed + totals.unchanged < #ids then return reply end
 
 -- A node must be able to start on a full Redis, or nothing would drain it.
-if manifest == "" and totals.unchanged < #entries then write_unless_full() else write_even_if_full() end
+if manifest == "" and totals.unchanged < #ids then write_unless_full() else write_even_if_full() end
 ensure_epoch()
 local incarnation = totals.created > 0 and call("HINCRBY", key.meta, "incarnation", int(totals.created))
 incarnation = incarnation and incarnation - totals.created
@@ -69,13 +67,14 @@ local function schedule(job, entry)
   if job.fire_ms == NEVER then jobs.expire_if_finished(job, false) end
 end
 
+local new_job = JobRecord.new({}) -- One table serves for every new job, which is cheaper than making each.
+
 local function create(entry, spec)
-  local id = entry.job_id
+  local job, id = new_job, entry.job_id
   incarnation = incarnation + 1
-  local job = JobRecord.new({
-    id = id, incarnation = incarnation, last_fire_ms = entry.last_fire_ms, run_count = entry.run_count,
-    size = #spec, flags = entry.flags, group = entry.group, host = entry.host, runs = "",
-  })
+  job.id, job.incarnation, job.size, job.flags = id, incarnation, #spec, entry.flags
+  job.group, job.host = entry.group, entry.host
+  job.last_fire_ms, job.run_count = entry.last_fire_ms, entry.run_count
   if entry.paused_until > now then
     set_flag(job, JobFlag.GATED, true)
     gates.pause(gates.load("job:" .. id), entry.paused_until, entry.hold)
@@ -132,9 +131,8 @@ local function adopt(job, entry)
   return true
 end
 
-for position, entry in ipairs(entries) do
-  local id, outcome, spec = entry.job_id, outcomes[position], specs[position]
-  local job = jobs.loaded[id]
+for position, id in ipairs(ids) do
+  local job, outcome, entry, spec = jobs.loaded[id], outcomes[position], given(position)
   if manifest ~= "" then nodes.declare(manifest, "job:" .. id, spec) end
   if outcome == "changed" then change(job, entry, old_specs[position], spec) end
   if outcome ~= "unchanged" then hset(key.spec, id, spec) end

@@ -31,11 +31,13 @@ function history.add_not_run(job_id, reason, fires, first_ms, last_ms, limit)
   if is_streak then call("LSET", name, "0", record) else push_row(job_id, record, limit) end
 end
 
+local ended = RowRecord.new({}) -- One table serves for every run's row, which is cheaper than making each.
+
 function history.add_run(run, status)
-  local row = RowRecord.encode(RowRecord.new({
-    status = status, amount = run.attempt, trigger_nonce = run.trigger_nonce, fire_ms = run.fire_ms,
-    started_ms = run.started_ms, duration_ms = run.duration_ms, node = run.node, error = run.error,
-  }))
+  ended.status, ended.amount, ended.trigger_nonce = status, run.attempt, run.trigger_nonce
+  ended.fire_ms, ended.started_ms, ended.duration_ms = run.fire_ms, run.started_ms, run.duration_ms
+  ended.node, ended.error = run.node, run.error
+  local row = RowRecord.encode(ended)
   push_row(run.job_id, row, run.history_limit)
   count(status, 1)
   local totals = minute_totals()

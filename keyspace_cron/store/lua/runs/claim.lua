@@ -53,16 +53,16 @@ end
 local ids, records, hidden, hidden_until, seen, claimed = {}, {}, {}, int(until_ms + HIDE_MS), 0, 0
 for index, record in ipairs(call_for("HMGET", key.job_states, due)) do
   local id = due[index]
-  local readable, job = pcall(JobRecord.decode, record, id)
+  local readable, job = pcall(JobRecord.view, record)
   if not readable then
     jobs.arm(id, false)
     if record or call("HEXISTS", key.spec, id) == 1 then
       hset(key.broken, id, "its state cannot be read; store the job again to repair it")
     end
   elseif job.fire_ms > until_ms then
-    jobs.rearm(job) -- `due` disagrees with the job's state, and the state is right.
+    jobs.rearm(jobs.load(id)) -- `due` disagrees with the job's state, and the state is right.
   elseif has(job, JobFlag.DECLARED) and not nodes.any_declares("job:" .. id) then
-    jobs.retire(job)
+    jobs.retire(jobs.load(id))
   else
     claimed, size = claimed + 1, size + job.size
     ids[claimed], records[claimed] = id, record

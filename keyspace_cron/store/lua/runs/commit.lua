@@ -1,7 +1,8 @@
 -- Turn claimed fires into runs, and arm each job's next fire.
 -- A plan holds only for the revision that it was made from, which is why a fire makes at most one run.
--- ARGV: session, fence, the definitions' version at the claim, what woke the node, then for each job:
---       its PlanRecord, and its call (or the reason to set it aside, or the feature that it needs)
+-- ARGV: session, fence, the definitions' version at the claim, what woke the node, a digit for each job that is 1
+--       if the node has room for its run, then for each job: its PlanRecord,
+--       and its call (or the reason to set it aside, or the feature that it needs)
 -- Returns "fenced" if the node has resynced since it sent this, and otherwise an outcome for each plan:
 --   "started"             Its run has started on this node.
 --   "waiting"             Its run waits in Redis.
@@ -19,16 +20,13 @@ local runs = require("runs")
 
 local LOOK_AGAIN_MS = 60000 -- A job that cannot go on is planned again after this, in case its group was mended.
 local node, fence = nodes.load_caller(ARGV[1]), tonumber(ARGV[2])
-local claimed_version, woken_by = tonumber(ARGV[3]), ARGV[4]
+local claimed_version, woken_by, has_room = tonumber(ARGV[3]), ARGV[4], ARGV[5]
 if not node then return nodes.LEASE_GONE end
 if node.fence ~= fence then return "fenced" end
 write_even_if_full()
 
-local plans, ids = {}, {}
-for position = 1, (#ARGV - 4) / 2 do
-  local plan = PlanRecord.decode(ARGV[3 + 2 * position])
-  plans[position], ids[position] = plan, plan.job_id
-end
+local ids = {}
+for position = 1, #has_room do ids[position] = PlanRecord.first_text(ARGV[4 + 2 * position]) end
 jobs.load_all(ids)
 
 -- Whether older runs are ready under that name. A new run must not overtake them.
@@ -114,9 +112,9 @@ local function skip_paused(job, plan)
   return "not_run"
 end
 
-local created, may_start = 0, nodes.may_start(node)
+local created = 0
 
-local function fire(job, plan, call_text)
+local function fire(job, plan, call_text, start_here)
   local decision = plan.run_id ~= "" and overlap.decide(job, plan)
   if decision == "postpone" then return postpone(job, JobFlag.POSTPONED, now + LOOK_AGAIN_MS) end
   if plan.not_run_count > 0 then
@@ -130,11 +128,11 @@ local function fire(job, plan, call_text)
   end
   if plan.in_turn then set_flag(job, JobFlag.CATCHING_UP, next_ms <= now) end
   jobs.advance(job, plan.fire_ms, next_ms)
-  if run then return place(run, may_start and plan.start_here) end
+  if run then return place(run, start_here) end
   return decision == "queue" and "waiting" or "not_run"
 end
 
-local function commit(job, plan, text)
+local function commit(job, plan, text, start_here)
   if plan.action == "set_aside" then return set_aside(job, text) end
   if plan.action == "leave" then return leave(job, text) end
   if has(job, JobFlag.BROKEN + JobFlag.CATCHING_UP) then
@@ -145,7 +143,7 @@ local function commit(job, plan, text)
   end
   local answer, gate = "stale", nil -- A plan that was claimed ahead may arrive before its time.
   if plan.fire_ms <= now then answer, gate = ask_gates(job, plan) end
-  if not answer then return fire(job, plan, text) end
+  if not answer then return fire(job, plan, text, start_here) end
   if answer == "skip" then return skip_paused(job, plan) end
   if answer == "hold" then
     zadd(prefix .. "held:" .. gate.name, job.id, job.fire_ms)
@@ -156,11 +154,11 @@ local function commit(job, plan, text)
   return "stale"
 end
 
-local outcomes = {}
-for position, plan in ipairs(plans) do
-  local job = jobs.loaded[plan.job_id]
+local outcomes, may_start, YES = {}, nodes.may_start(node), ("1"):byte()
+for position, id in ipairs(ids) do
+  local job, plan, text = jobs.loaded[id], PlanRecord.view(ARGV[4 + 2 * position]), ARGV[5 + 2 * position]
   local is_current = job and job.incarnation == plan.incarnation and job.revision == plan.revision
-  outcomes[position] = is_current and commit(job, plan, ARGV[4 + 2 * position]) or "stale"
+  outcomes[position] = is_current and commit(job, plan, text, may_start and has_room:byte(position) == YES) or "stale"
 end
 if created > 0 then count("woken_by_" .. woken_by, created) end
 return outcomes

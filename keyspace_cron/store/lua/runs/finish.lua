@@ -12,11 +12,8 @@ local node = nodes.load_caller(ARGV[1])
 if not node then return nodes.LEASE_GONE end
 write_even_if_full()
 
-local results, ids = {}, {}
-for position = 1, #ARGV - 1 do
-  local result = ResultRecord.decode(ARGV[1 + position])
-  results[position], ids[position] = result, result.run_id
-end
+local ids = {}
+for position = 1, #ARGV - 1 do ids[position] = ResultRecord.first_text(ARGV[1 + position]) end
 runs.load_all(ids)
 
 -- The node's release does not know a feature of the run, so it made no attempt.
@@ -51,7 +48,7 @@ local function finish(run, result)
   endings.try_again(run, status, result.retry_ms)
 end
 
-for _, result in ipairs(results) do
-  local run = runs.loaded[result.run_id]
+for position, id in ipairs(ids) do
+  local run, result = runs.loaded[id], ResultRecord.view(ARGV[1 + position])
   if run and run.place == node.place and run.attempt == result.attempt then finish(run, result) end
 end
