@@ -35,7 +35,7 @@ class ScheduleKind:
     identify: Callable[[Fields], str] | None = None
     """The fields that identify the rule, as text. An edit that keeps them keeps the job's pending fire.
 
-    Redis holds a digest of this text, so a release must never change it.
+    Every kind that has fires needs it. Redis holds a digest of the text, so a release must never change it.
     """
     rule: Callable[[Fields], Rule] | None = None
     """Builds the rule of a kind that recurs. It raises ValueError if it cannot."""
@@ -47,8 +47,16 @@ class ScheduleKind:
     """Whether the job runs only when it is triggered."""
     shows_zone: bool = False
     """Whether the description has local times, and so must name the time zone."""
+    is_expression: bool = False
+    """Whether the field is written in a notation of its own, which is worth showing beside the English."""
     needs_extra: bool = False
     """Whether the rule needs an optional library, so that a valid job may still fail to build it."""
+
+    def __post_init__(self) -> None:
+        if (self.rule or self.instant_ms) and not self.identify:
+            raise TypeError(
+                f'"{self.field}" has fires, so it needs `identify` to tell when an edit changes them'
+            )
 
     @property
     def recurring(self) -> bool:
@@ -89,6 +97,7 @@ KINDS: dict[str, ScheduleKind] = {
             identify=lambda job: f"{job['cron']}|{job.get('timezone', '')}",
             rule=lambda job: CronRule(parse_cron(job["cron"]), zone_of(job)),
             shows_zone=True,
+            is_expression=True,
         ),
         ScheduleKind(
             field="every",

@@ -51,6 +51,14 @@ def test_a_kind_added_to_the_table_is_planned_and_described(monkeypatch):
     assert describe(fields) == "On 6 days in March, until 2027-03-12 00:00, except 2027-03-05 (UTC)"
 
 
+@pytest.mark.parametrize(
+    "fires", [{"rule": lambda job: ListedDays([2])}, {"instant_ms": lambda job: march(2)}]
+)
+def test_a_kind_with_fires_must_identify_them(fires):
+    with pytest.raises(TypeError, match='"march" has fires, so it needs `identify`'):
+        ScheduleKind(field="march", describe=lambda job: "In March", **fires)
+
+
 def test_every_schedule_field_is_a_field_of_a_job():
     assert set(SCHEDULE_FIELDS) <= set(Job.model_fields)
 
