@@ -3,9 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keyspace_cron import Group, Host, Job
-from keyspace_cron.model.job import Solar
 from keyspace_cron.model.targets import masked
-from keyspace_cron.targets.webhook.spec import Webhook
 from keyspace_cron.web.dashboard import forms, render
 
 NEW = {"id": "j", "schedule": "every", "every": "1h", "target": "handler", "handler": "h"}
@@ -25,11 +23,12 @@ def as_shown(sections, model, version):
     [(forms.JOB, Job, {"manual"}), (forms.GROUP, Group, set()), (forms.HOST, Host, {"enabled"})],
 )
 def test_a_form_has_a_field_for_everything_in_its_model(sections, model, switches):
-    nested = {"webhook": Webhook, "notify": Webhook, "solar": Solar}
-    expected = set()
-    for name in model.model_fields.keys() - switches:
-        expected |= {f"{name}.{part}" for part in nested[name].model_fields} if name in nested else {name}
-    assert {field.name for section in sections.values() for field in section} == expected
+    def inputs(name):
+        inner = model.about(name).model
+        return [one for part in inner.model_fields for one in inputs(f"{name}.{part}")] if inner else [name]
+
+    expected = [one for name in model.model_fields.keys() - switches for one in inputs(name)]
+    assert sorted(field.name for section in sections.values() for field in section) == sorted(expected)
 
 
 def test_the_style_sheet_reveals_the_inputs_of_every_kind_of_schedule_and_target():

@@ -14,7 +14,7 @@ from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.settings import Inheritable
-from keyspace_cron.model.targets import DEFAULT_TARGET, TARGETS, TargetFields, masked, unmasked
+from keyspace_cron.model.targets import DEFAULT_TARGET, TARGETS, masked, unmasked
 from keyspace_cron.model.views import StoredJob
 from keyspace_cron.present.documents import read_headers, schedule_alone
 from keyspace_cron.present.words import next_fires
@@ -34,8 +34,6 @@ _HOW_TO_TYPE = {
 }
 _MASKED_PARTS = ("headers", "secret")
 _KIND_LABELS = {"at": "Once at", "delay": "Once after", "solar": "Sun"}
-_SCHEDULE_KINDS = [(kind, _KIND_LABELS.get(kind, kind.capitalize())) for kind in KINDS]
-_TARGET_KINDS = [(kind, kind.capitalize()) for kind in TARGETS]
 
 
 class Field(NamedTuple):
@@ -48,6 +46,13 @@ class Field(NamedTuple):
     shape: Shape = "text"
     choices: tuple[str, ...] = ()
     when: tuple[str, ...] = ()  # The kinds of schedule or target that it is shown for; empty for all.
+
+    @property
+    def path(self) -> list[str]:
+        return self.name.split(".")
+
+
+Sections = Mapping[str, list[Field]]
 
 
 def _fields(model: type[Model], *names: str, when: tuple[str, ...] = ()) -> list[Field]:
@@ -72,30 +77,50 @@ def _fields(model: type[Model], *names: str, when: tuple[str, ...] = ()) -> list
     return found
 
 
-# A target's first input is always in view. Its others are folded away, under "request".
-_TARGETS = [_fields(Job, kind, when=(kind,)) for kind in TARGETS]
-_TAKE_ARGS = (*(kind for kind, target in TARGETS.items() if target.takes_args), "none")
-_POLICIES = [name for name in Inheritable.model_fields if name not in (*TargetFields.model_fields, "notify")]
-_ARGUMENTS = _fields(Job, "kwargs") + _fields(Job, "args", when=_TAKE_ARGS)
-_SHARED = {
-    "target": [own[0] for own in _TARGETS] + _ARGUMENTS,
-    "request": [field for own in _TARGETS for field in own[1:]],
-    "policies": _fields(Job, *_POLICIES),
-    "notify": _fields(Job, "notify"),
-}
-_SCHEDULES = [field for kind in KINDS if not KINDS[kind].manual for field in _fields(Job, kind, when=(kind,))]
-# The dates to leave out take a whole row, so they come last.
-_BOUNDS = [*(name for name in SCHEDULE_FIELDS if name not in (*KINDS, "timezone", "exclude")), "exclude"]
+def _schedule_sections(model: type[Job]) -> Sections:
+    kinds = [
+        field for kind in KINDS if not KINDS[kind].manual for field in _fields(model, kind, when=(kind,))
+    ]
+    # The dates to leave out take a whole row, so they come last.
+    bounds = [name for name in SCHEDULE_FIELDS if name not in (*KINDS, "timezone", "exclude")]
+    return {"schedule": kinds + _fields(model, "timezone"), "bounds": _fields(model, *bounds, "exclude")}
 
-Sections = Mapping[str, list[Field]]
-JOB: Sections = {
-    "identity": _fields(Job, "id", "group", "host", "description"),
-    "schedule": _SCHEDULES + _fields(Job, "timezone"),
-    "bounds": _fields(Job, *_BOUNDS),
-    **_SHARED,
-}
-GROUP: Sections = {"identity": _fields(Group, "name", "concurrency", "rate", "description"), **_SHARED}
-HOST: Sections = {"identity": _fields(Host, "name", "address", "description")}
+
+def _inheritable_sections(model: type[Inheritable]) -> Sections:
+    targets = [_fields(model, kind, when=(kind,)) for kind in TARGETS]
+    take_args = (*(kind for kind, target in TARGETS.items() if target.takes_args), "none")
+    arguments = _fields(model, "kwargs") + _fields(model, "args", when=take_args)
+    policies = [
+        name for name in Inheritable.model_fields if name not in (*TARGETS, "args", "kwargs", "notify")
+    ]
+    return {
+        # A target's first input is in view, and its others are in a fold of its own.
+        "target": [own[0] for own in targets] + arguments,
+        "target_options": [field for own in targets for field in own[1:]],
+        "policies": _fields(model, *policies),
+        "notify": _fields(model, "notify"),
+    }
+
+
+def sections_of(model: type[Model], key: str, without: tuple[str, ...] = ()) -> Sections:
+    """A model's form. The first section takes every field that no other has, so that an edit erases none."""
+    sections: dict[str, list[Field]] = {}
+    if issubclass(model, Job):
+        sections |= _schedule_sections(model)
+    if issubclass(model, Inheritable):
+        sections |= _inheritable_sections(model)
+    placed = {field.path[0] for field in _all(sections)} | {key, "description", *without}
+    others = [name for name in model.model_fields if name not in placed]
+    return {"identity": _fields(model, key, *others, "description"), **sections}
+
+
+def _all(sections: Sections) -> list[Field]:
+    return [field for fields in sections.values() for field in fields]
+
+
+JOB = sections_of(Job, "id", without=("manual",))  # Choosing that kind of schedule sets it.
+GROUP = sections_of(Group, "name")
+HOST = sections_of(Host, "name", without=("enabled",))  # It has a button, and saving leaves it as it is.
 
 # These two are in the form that adds one job to many hosts.
 HOSTS = Field("hosts", "Hosts by name", "One a line, or with commas between.", shape="list")
@@ -148,8 +173,8 @@ class Form:
             template,
             422 if is_refused else 200,
             sections=self.sections,
-            schedule_kinds=_SCHEDULE_KINDS,
-            target_kinds=_TARGET_KINDS,
+            schedule_kinds=[(kind, _KIND_LABELS.get(kind, kind.capitalize())) for kind in KINDS],
+            target_kinds=[(kind, kind.capitalize()) for kind in TARGETS],
             texts=self.texts,
             errors=_beside_fields(names, self.problems),
             is_new=self.stored is None,
@@ -306,8 +331,7 @@ def from_texts(
                 problems.append(Problem(field.name, str(error)))
                 continue
         if value is not None:
-            outer, _, inner = field.name.rpartition(".")
-            (model.setdefault(outer, {}) if outer else model)[inner] = value
+            _set_value(model, field, value)
     return model, problems
 
 
@@ -318,7 +342,7 @@ def _beside_fields(names: list[str], problems: list[Problem]) -> dict[str, str]:
         place, message = problem.place, problem.message
         parts = place.split(".")
         inputs_within = (name for name in names if name.startswith(f"{place}."))
-        candidates = (".".join(parts[:2]), parts[0].partition("[")[0], *inputs_within)
+        candidates = (place, ".".join(parts[:2]), parts[0].partition("[")[0], *inputs_within)
         name = next((name for name in candidates if name in names), "")
         text = message if name == place or name.startswith(f"{place}.") else f"{place}: {message}"
         messages[name] = f"{messages[name]}\n{text}" if name in messages else text
@@ -331,17 +355,22 @@ def settings_rows(settings: Iterable[tuple[str, Any, str]]) -> list[tuple[str, s
         (field.name.removesuffix(".url"), text, source)
         for name, value, source in settings
         for field in _all(GROUP)
-        if field.name.partition(".")[0] == name and (text := _text(field, _value({name: value}, field)))
+        if field.path[0] == name and (text := _text(field, _value({name: value}, field)))
     ]
 
 
-def _all(sections: Sections) -> list[Field]:
-    return [field for fields in sections.values() for field in fields]
-
-
 def _value(model: Mapping[str, Any], field: Field) -> Any:
-    outer, _, inner = field.name.rpartition(".")
-    return (model.get(outer, {}) if outer else model).get(inner)
+    *outers, name = field.path
+    for outer in outers:
+        model = model.get(outer, {})
+    return model.get(name)
+
+
+def _set_value(model: dict[str, Any], field: Field, value: Any) -> None:
+    *outers, name = field.path
+    for outer in outers:
+        model = model.setdefault(outer, {})
+    model[name] = value
 
 
 def _text(field: Field, value: Any) -> str:

@@ -22,9 +22,11 @@ from multidict import CIMultiDict, MultiDict, MultiMapping
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.model.run import Run
+from keyspace_cron.model.targets import TARGETS
 from keyspace_cron.present import words
 from keyspace_cron.present.words import RUN_TONES, Tone, exact, length, relative
 from keyspace_cron.text import counted
+from keyspace_cron.timing.kinds import KINDS, kind_of
 from keyspace_cron.web.access import Site, Visitor
 from keyspace_cron.web.http import Request, Response
 
@@ -137,9 +139,15 @@ def assets() -> dict[str, Asset]:
     found = {}
     for file in (files(__package__) / "static").iterdir():
         if content_type := _CONTENT_TYPES.get(file.name.rpartition(".")[2]):
-            body = file.read_bytes()
+            body = file.read_bytes() + (_rules_for_kinds() if file.name == "base.css" else b"")
             found[file.name] = Asset(body, f"{content_type}; charset=utf-8", sha256(body).hexdigest()[:10])
     return found
+
+
+def _rules_for_kinds() -> bytes:
+    """CSS cannot match one element's attribute against another's, so each kind needs a rule of its own."""
+    rule = "form:has([type=radio][value={0}]:checked) [data-when~={0}] {{ display: block; }}\n"
+    return "".join(map(rule.format, (*KINDS, *TARGETS, "none"))).encode()
 
 
 @cache
@@ -157,6 +165,7 @@ def templates() -> Mapping[str, Template]:
         link=link,
         words=words,
         counted=counted,
+        kind_of=kind_of,
         duration=length,
         exact=exact,
         relative=relative,
