@@ -200,19 +200,14 @@ class Client:
             yield stored
 
     async def upcoming(self, limit: int = 10) -> list[StoredJob]:
-        """The jobs that fire next, paused ones left out, from among the first 50 that are armed."""
-        found = await jobs.get(self.store, await jobs.next_to_fire(self.store, 50), 1)
-        return [stored for stored in found if stored.next_fire and not stored.pause][:limit]
+        """The jobs that fire next, paused ones left out."""
+        return await jobs.get(self.store, await jobs.next_to_fire(self.store, limit), 1)
 
     async def runs(self, id: str) -> list[Run]:
         """A job's active runs, its history and its last failure, newest first. Empty if it is absent."""
         found = await jobs.get(self.store, [clean(id)], jobs.ALL_ROWS)
-        if not found:
-            return []
-        history = found[0].history
-        if history and history[-1] in history[:-1]:
-            history.pop()  # The last failure is still among the rows.
-        return sorted(found[0].active[::-1] + history, key=lambda run: run.scheduled_at, reverse=True)
+        listed = found[0].active[::-1] + found[0].history if found else []
+        return sorted(listed, key=lambda run: run.scheduled_at, reverse=True)
 
     async def active_runs(self, *, node: str | None = None, limit: int = 100) -> list[Run]:
         """Runs under way, then a sample of those waiting; or only those on one node."""
@@ -229,15 +224,21 @@ class Client:
         """Skip the job's fires until it is resumed, or until a time or for a duration.
 
         With `hold`, it runs once on resume if it was due meanwhile. A one-off is always held.
+        Without `until`, a pause that is already there keeps its end and its hold.
         """
-        await jobs.set_pause(self.store, "job", clean(id), await read_pause(self.store, until, hold))
+        await jobs.set_pause(
+            self.store, "job", clean(id), await read_pause(self.store, until, hold), keep=True
+        )
 
     async def resume(self, id: str) -> None:
         """End the job's own pause. That of its group or host stays."""
         await jobs.set_pause(self.store, "job", clean(id), None)
 
     async def trigger(self, id: str) -> Run:
-        """Run the job now, even if paused. The run is `waiting`, or `skipped` if `overlap` forbids it."""
+        """Run the job now, even if paused. The run is `waiting`, or `skipped` if `overlap` forbids it.
+
+        For a one-off that is still to come, this run takes the place of its fire.
+        """
         return await jobs.trigger(self.store, clean(id))
 
     async def skip_next(self, id: str) -> datetime:
@@ -274,7 +275,7 @@ class Client:
     async def pause_group(self, name: str, *, until: Until = None, hold: bool = False) -> None:
         """As `pause`, for all the group's jobs, in one write."""
         await jobs.set_pause(
-            self.store, "group", clean(name, "name"), await read_pause(self.store, until, hold)
+            self.store, "group", clean(name, "name"), await read_pause(self.store, until, hold), keep=True
         )
 
     async def resume_group(self, name: str) -> None:

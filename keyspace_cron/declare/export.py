@@ -1,13 +1,14 @@
 """Reads and writes exports: JSON Lines, with a header first and a count last to detect a cut-off file."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
 from keyspace_cron.errors import InvalidInput, Problem
-from keyspace_cron.model.base import MAX_PROBLEMS, Model, option, unknown_field
-from keyspace_cron.model.fields import FLAG, INSTANT, choice, nested, whole_number, write_instant
+from keyspace_cron.model.base import MAX_PROBLEMS, FieldType, Model, option, unknown_field
+from keyspace_cron.model.fields import FLAG, INSTANT, NAME, choice, nested, whole_number, write_instant
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
@@ -48,9 +49,16 @@ def _line(record: dict[str, Any]) -> bytes:
     return orjson.dumps(record, lambda instant: write_instant(instant.astimezone(UTC)), options)
 
 
+def _read_identity(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"([0-9a-f]{1,13}( +[0-9]{1,15})*)?", value):
+        raise ValueError("has been changed; remove it, and the job will get new run ids")
+    return value
+
+
 class _PauseFields(Model):
     until: datetime | None = option(INSTANT, "When the pause ends.")
     hold: bool = option(FLAG, "Whether fires are held.", False)
+    reason: str | None = option(NAME, "Why it was paused.")
 
 
 class _ProgressFields(Model):
@@ -60,6 +68,7 @@ class _ProgressFields(Model):
     pause: _PauseFields | None = option(nested(_PauseFields), "The job's own pause.")
     source: str = option(choice("client", "file", "declared"), "What stored the job.", "client")
     unfinished: datetime | None = option(INSTANT, "A one-off's fire whose run had not ended.")
+    identity: str = option(FieldType(_read_identity, NAME.schema), "What keeps the job's run ids.", "")
 
 
 def read_export(text: str) -> Definitions:

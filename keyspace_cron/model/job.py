@@ -209,7 +209,12 @@ def _features(model: type[Model]) -> dict[str, Any]:
     }
 
 
-_FEATURES = _features(Job) | _features(Group) | _features(Host)
+# A later release may give a group a field that today only jobs have, so each model's features have their own names.
+_FEATURES = {
+    "job": ("", _features(Job)),
+    "group": ("group.", _features(Group)),
+    "host": ("host.", _features(Host)),
+}
 
 
 def known_features() -> frozenset[str]:
@@ -223,15 +228,21 @@ def known_features() -> frozenset[str]:
             elif inner:
                 yield from (f"{name}={word}" for word in inner)
 
-    return frozenset(names(_FEATURES))
+    return frozenset(prefix + name for prefix, features in _FEATURES.values() for name in names(features))
 
 
-def unknown_feature(fields: Fields, features: dict[str, Any] = _FEATURES) -> str | None:
+def unknown_feature(fields: Fields, kind: str = "job") -> str | None:
     """The first thing in a stored job, group or host that only a later release knows, if there is one.
 
-    That is a field ("rrule"), a nested field ("webhook.tls") or a choice ("overlap=replace").
+    That is a field ("rrule", "host.agent"), a nested field ("webhook.tls") or a choice ("overlap=replace").
     A value of the wrong shape is damage, which is reported where the value is used.
     """
+    prefix, features = _FEATURES[kind]
+    feature = _first_unknown(fields, features)
+    return feature and prefix + feature
+
+
+def _first_unknown(fields: Fields, features: dict[str, Any]) -> str | None:
     if not isinstance(fields, dict):
         return None
     for name, value in fields.items():
@@ -241,7 +252,7 @@ def unknown_feature(fields: Fields, features: dict[str, Any] = _FEATURES) -> str
         if inner is None:
             continue
         if type(inner) is dict:
-            if feature := unknown_feature(value, inner):
+            if feature := _first_unknown(value, inner):
                 return f"{name}.{feature}"
         elif type(value) is str and value not in inner:
             return f"{name}={value}"

@@ -19,7 +19,7 @@ Status = Literal[
 ACTIVE: frozenset[Status] = frozenset({"waiting", "running", "overdue"})
 FAILURES: frozenset[Status] = frozenset({"failed", "timed_out", "lost"})
 Cause = Literal["schedule", "trigger", "notice"]
-NotRun = Literal["late", "overlap", "paused", "request", "superseded"]
+NotRun = Literal["late", "overlap", "paused", "request", "superseded", "rescheduled"]
 
 _NOT_RUN_WORDS: dict[NotRun, str] = {
     "late": "no node could run it within its grace",
@@ -27,6 +27,7 @@ _NOT_RUN_WORDS: dict[NotRun, str] = {
     "paused": "paused",
     "request": "skipped on request",
     "superseded": "overlap: a later fire was due as well",
+    "rescheduled": "the job was given another time before this fire ran",
 }
 _WAIT_WORDS = {
     "node": "for a node with room for {}",
@@ -105,7 +106,7 @@ class Run:
 
 
 def notice_body(change: str, changed_at: datetime, namespace: str, run: Run) -> dict[str, Any]:
-    """What `notify` is sent when a run makes its job "failing" or "recovered". Every retry sends the same."""
+    """What `notify` is sent when a run makes its job "failing", "recovered" or "paused"."""
     return {
         "type": f"job.{change}",
         "timestamp": changed_at.isoformat(),

@@ -53,6 +53,11 @@ class Inheritable(TargetFields):
     grace: Duration = option(duration(), "How late a fire can be before misfire applies.", fallback="1m")
     recover: bool | None = option(FLAG, "Whether to run again if the node dies mid-run.", fallback=True)
     history: int | None = option(whole_number(0, 1000), "Runs kept, besides the last failure.", fallback=20)
+    keep_finished: Duration = option(
+        duration(),
+        "How long the job stays once it has finished.",
+        default_words="1d after a success, else 30d",
+    )
     notify: WebhookField = option(WEBHOOK, "Called when the job starts failing, and when it recovers.")
 
 
@@ -68,6 +73,11 @@ def defaults(target: TargetSpec, *, recurring: bool) -> dict[str, Any]:
     """The settings that apply where neither a job nor its group sets them."""
     retries = 0 if recurring and not target.retries_recurring else DEFAULT_RETRIES
     return {"timeout": target.default_timeout, "retries": retries, **_FALLBACKS}
+
+
+def keep_finished_ms(fields: Fields) -> int:
+    """It is -1 if unset, since the default depends on how the job ends."""
+    return duration_ms(fields["keep_finished"]) if "keep_finished" in fields else -1
 
 
 def inherited(job: Fields, group: Fields) -> dict[str, Any]:
@@ -163,6 +173,7 @@ class RunSettings:
         self.grace_ms = duration_ms(fields["grace"])
         self.recover: bool = fields["recover"]
         self.history: int = fields["history"]
+        self.keep_finished_ms = keep_finished_ms(fields)
         self._host: Fields | None = fields.get("host")
         self._notify: Fields | None = fields.get("notify")
         self.address: str | None = self._host["address"] if self._host else None

@@ -23,6 +23,7 @@ WriteResult = Literal["created", "changed", "unchanged"]
 class Pause:
     until: datetime | None = None  # None: until someone resumes it
     hold: bool = False  # whether a job that was due meanwhile runs once on resume
+    reason: str | None = None  # It is set when a node has paused the job.
 
 
 @dataclass(slots=True)
@@ -43,6 +44,7 @@ class StoredJob:
     problem: str | None = None  # why it is broken, or why this release cannot read it
     needs: str | None = None  # a feature of a later release that it uses
     version: str = ""  # changes with the definition; pass it as `if_version`
+    identity: str = field(default="", repr=False)  # for exports; see `Progress`
 
     @property
     def job(self) -> Job:
@@ -104,13 +106,14 @@ class Node:
 
 @dataclass(slots=True)
 class Queue:
-    """The runs that wait for one target."""
+    """The runs, or the due fires, that wait for one target."""
 
     target: str  # `handler:<name>`, or a webhook's origin
     ready: int  # could start now
     waiting: int  # those, and the ones that wait for the time of a retry
     since: datetime
     served: bool  # whether a live node that is not paused can call the target
+    needs: str | None = None  # a feature of a later release that they need, and no live node knows
 
 
 @dataclass(slots=True)
@@ -194,6 +197,7 @@ class Progress:
     pause: Pause | None = None
     source: Source = "client"
     unfinished: datetime | None = None  # a one-off's fire whose run had not ended
+    identity: str = ""  # what lets the restored job keep its run ids and its skipped fires
 
 
 @dataclass(slots=True)

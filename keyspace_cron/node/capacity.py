@@ -8,6 +8,9 @@ from keyspace_cron.store.runs import Offer
 ORIGIN_LIMIT = 100
 # Many dead origins could fill a node. Its last tenth is given out in small shares, so that others get some.
 CROWDED_ORIGIN_LIMIT = 5
+# A free place goes to the target that has had the least. Now and then the longest wait goes first instead, so
+# that a large backlog moves even on a node that is always full.
+OLDEST_FIRST_EVERY = 8
 _OPEN_SCHEMES = [scheme for target in TARGETS.values() if target.on_every_node for scheme in target.schemes]
 
 
@@ -18,12 +21,13 @@ class Capacity:
         self.concurrency = self.free = concurrency
         self.handlers = dict(handlers)
         self.on_release: Callable[[str], None] | None = None
-        self._limits = {TARGETS["handler"].queue(name, None): limit for name, limit in handlers.items()}
+        self.limits = {TARGETS["handler"].queue(name, None): limit for name, limit in handlers.items()}
         self._used: dict[str, int] = {}
+        self._offers = 0
         self._reserve = max(concurrency - ORIGIN_LIMIT, 0) // 9
 
     def free_for(self, queue: str) -> int:
-        limit = self._limits.get(queue)
+        limit = self.limits.get(queue)
         if limit is None:
             limit = self._origin_limit() if queue.partition(":")[0] in _OPEN_SCHEMES else 0
         return min(limit - self._used.get(queue, 0), self.free)
@@ -53,11 +57,10 @@ class Capacity:
         return self.free == self._reserve + 1
 
     def offer(self) -> Offer:
-        return Offer(
-            total=self.free - self._reserve if self.free > self._reserve else self.free,
-            by_queue={queue: self.free_for(queue) for queue in (*self._limits, *self._used)},
-            by_scheme=dict.fromkeys(_OPEN_SCHEMES, self._origin_limit()),
-        )
+        self._offers += 1
+        total = self.free - self._reserve if self.free > self._reserve else self.free
+        scheme_limits = dict.fromkeys(_OPEN_SCHEMES, self._origin_limit())
+        return Offer(total, self.limits, scheme_limits, self._used, self._offers % OLDEST_FIRST_EVERY == 0)
 
     def _origin_limit(self) -> int:
         return ORIGIN_LIMIT if self.free > self._reserve else CROWDED_ORIGIN_LIMIT

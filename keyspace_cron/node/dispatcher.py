@@ -33,14 +33,16 @@ class Dispatcher:
                 self._sweeper.expect(claim.next_ms, claim.next_job, woken_by)
                 self._fetcher.take_at(claim.take_ms)
                 if claim.jobs:
-                    await self._fetcher.commit(runs.Planned(claim, self._clock.now_ms()), woken_by)
+                    await self._fetcher.commit(
+                        runs.Planned(claim, self._clock.now_ms(), self._session.features), woken_by
+                    )
 
     async def run_ahead_once(self) -> None:
         """Claim and plan just before a fire, so that only the commit is left to do when its event comes."""
         fire_ms = await self._sweeper.imminent()
         with self._looking_again_on_error():
-            if (claim := await self._claim(ahead_ms=fire_ms)) and claim.jobs:
-                planned = runs.Planned(claim, max(self._clock.now_ms(), fire_ms))
+            if (claim := await self._claim(ahead_ms=fire_ms), self._session.features) and claim.jobs:
+                planned = runs.Planned(claim, max(self._clock.now_ms(), fire_ms), self._session.features)
                 woken_by = await self._sweeper.arrival(fire_ms)
                 self._sweeper.claimed(found=True)
                 await self._fetcher.commit(planned, woken_by)

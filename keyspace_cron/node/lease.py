@@ -1,4 +1,4 @@
-"""Renews a node's lease from a thread of its own, and does the chores that each renewal brings to light.
+"""Renews a node's lease from a thread of its own.
 
 A lease says "this process is alive and will report its runs". A handler that blocks the event loop does
 not make that untrue, and must not cause its run to be repeated elsewhere, so renewal cannot live on the
@@ -7,22 +7,13 @@ back. Then renewal stops, and the other nodes take over.
 """
 
 import asyncio
-import logging
 import threading
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 
-from keyspace_cron.errors import InvalidInput
 from keyspace_cron.node.service import RETRY_S
-from keyspace_cron.store import LeaseGone, Store, jobs, nodes
+from keyspace_cron.store import LeaseGone, Store, nodes
 from keyspace_cron.store.nodes import Heartbeat, Report, Session
-
-log = logging.getLogger("keyspace_cron")
-
-# A node that starts just as an outage ends cannot know of the outage, so it lets the others renew first.
-NEWCOMER_S = 1
-REDECLARE_S = 5
 
 
 class Lease:
@@ -108,46 +99,3 @@ class Lease:
         posted_ms, self._posted_ms = self._posted_ms or 0, None
         self.loop_lag_ms = max(self._clock.precise_ms() - posted_ms, 0)
         self._answered.set()
-
-
-class Janitor:
-    """Reaps dead nodes, stores declared jobs again and tidies up. Any node may do this; none has to."""
-
-    def __init__(self, session: Session, declare: Callable[[], Awaitable[None]]) -> None:
-        self._session = session
-        self._declare = declare
-        self._started_s = time.monotonic()
-        self._roster: bytes | None = None  # as it was when this node last declared its jobs
-        self._heartbeat: Heartbeat | None = None
-        self._has_work = asyncio.Event()
-        self._last_error = ""
-
-    async def attend(self, heartbeat: Heartbeat) -> None:
-        """Requeue the runs of dead nodes now, and leave the slower chores to `run_once`."""
-        self._heartbeat = heartbeat
-        if heartbeat.untidy or heartbeat.roster != self._roster:
-            self._has_work.set()
-        if time.monotonic() - self._started_s >= NEWCOMER_S:
-            for dead in heartbeat.dead:
-                if count := await nodes.reap(self._session, dead):
-                    log.warning("a node's lease ran out; its %d runs are handed on, or end as lost", count)
-
-    async def declare(self, heartbeat: Heartbeat) -> None:
-        await self._declare()
-        self._roster = heartbeat.roster
-
-    async def run_once(self) -> None:
-        await self._has_work.wait()
-        self._has_work.clear()
-        heartbeat = self._heartbeat
-        assert heartbeat is not None
-        if heartbeat.roster != self._roster:
-            try:
-                await self.declare(heartbeat)
-            except InvalidInput as error:
-                if str(error) != self._last_error:
-                    log.error("some declared jobs cannot be stored again:\n%s", error)
-                self._last_error = str(error)
-                await asyncio.sleep(REDECLARE_S)
-        while heartbeat.untidy and await jobs.tidy(self._session.store):
-            pass

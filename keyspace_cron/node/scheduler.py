@@ -65,7 +65,7 @@ class Scheduler:
         self.name: str = _default_name() if name is None else _read_option("name", NAME.read, name)
         self.declarations = load_sources(sources)
         # A node has its own connections, so that firing never waits behind the service's use of `client`.
-        self._store = Store(self.client.store.url, self.client.namespace)
+        self._store = Store(self.client.store.url, self.client.namespace, allow_eviction=allow_eviction)
         self.metrics = NodeMetrics(self._store.counted)
         self._concurrency: int = _read_option("concurrency", whole_number(1, 100_000).read, concurrency)
         self._lease_ms: int = _read_option("lease", duration(200).read, lease) // timedelta(milliseconds=1)
@@ -115,6 +115,7 @@ class Scheduler:
             stack.push_async_callback(self._store.close)
             executor = await self._new_executor(stack)
             node = Registration(self.name, self._lease_ms, self._manifest)
+            node.features = node.features.union(executor.capacity.limits)
             if not self._in_background:
                 try:
                     self._session = await self._join(node, executor, after_outage=False)

@@ -5,13 +5,13 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 
 from keyspace_cron.errors import InvalidInput, StoreError
 from keyspace_cron.node import dispatcher
 from keyspace_cron.node.executor import Executor
 from keyspace_cron.node.fetcher import RunFetcher
-from keyspace_cron.node.lease import Janitor, Lease
+from keyspace_cron.node.janitor import Janitor, MemoryWatch
+from keyspace_cron.node.lease import Lease
 from keyspace_cron.node.service import OutageLog, keep_running
 from keyspace_cron.node.subscriber import Subscriber
 from keyspace_cron.node.sweeper import SWEEP_S, Sweeper
@@ -34,6 +34,7 @@ class NodeSession:
         self.fetcher = RunFetcher(self._session, executor)
         self._dispatcher = dispatcher.Dispatcher(self._session, self._sweeper, self.fetcher)
         self._janitor = Janitor(self._session, declare)
+        self._memory_watch = MemoryWatch(store)
         self._lease: Lease | None = None
 
     @property
@@ -65,8 +66,9 @@ class NodeSession:
             **{f"dispatcher {number + 1}": self._dispatcher.run_once for number in range(dispatcher.LOOPS)},
             "early dispatcher": self._dispatcher.run_ahead_once,
             "fetcher": self.fetcher.take_once,
-            "recorder": partial(self._executor.recorder.run_once, self._session),
+            "recorder": self._record,
             "lease": self._attend_to_heartbeat,
+            "memory watch": self._memory_watch.run_once,
             "janitor": self._janitor.run_once,
         }
         if self._store.url.kind != "standalone":
@@ -94,6 +96,10 @@ class NodeSession:
         if message.beat and self._lease:
             self._lease.hurry()
 
+    async def _record(self) -> None:
+        await self._executor.recorder.run_once(self._session)
+        self._memory_watch.check_if_due()
+
     async def _attend_to_heartbeat(self) -> None:
         assert self._lease is not None
         metrics = self._executor.recorder.metrics
@@ -101,6 +107,7 @@ class NodeSession:
         metrics.loop_lag_ms = self._lease.loop_lag_ms
         self._outages.redis_answered()
         self._executor.cancel(heartbeat.cancels)
+        self._memory_watch.check_if_due()
         await self._janitor.attend(heartbeat)
 
     async def _follow_primary(self) -> None:

@@ -28,7 +28,8 @@ def _keys(view: type, *left_out: str) -> dict[str, str]:
 # For each model, the keys that its document adds, and the attribute of the stored view behind each.
 # `history` is a setting of the job, so its rows go by another name.
 STATE_KEYS: dict[type[Model], dict[str, str]] = {
-    Job: _keys(StoredJob, "id", "definition", "history") | {"last_run": "last_run", "recent_runs": "history"},
+    Job: _keys(StoredJob, "id", "definition", "history", "identity")
+    | {"last_run": "last_run", "recent_runs": "history"},
     Group: _keys(StoredGroup, "group"),
     Host: _keys(StoredHost, "host"),
 }

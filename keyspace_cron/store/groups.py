@@ -46,7 +46,7 @@ def gate_name(kind: str, name: str) -> str:
 
 def pause_of(gate: GateRecord) -> Pause:
     until = from_ms(gate.paused_until) if gate.paused_until < NEVER else None
-    return Pause(until, bool(gate.flags & GateFlag.HOLD))
+    return Pause(until, bool(gate.flags & GateFlag.HOLD), gate.reason or None)
 
 
 def refusal(kind: str, name: str, outcome: str) -> Conflict:
@@ -139,7 +139,7 @@ async def group_fields(store: Store, names: Sequence[str]) -> dict[str, dict[str
 async def get_groups(store: Store, names: Sequence[str], *, strict: bool = False) -> list[StoredGroup]:
     def view(found: _Found) -> StoredGroup:
         return StoredGroup(
-            group=Group.parse(specs.decode(found.definition)),
+            group=Group.parse(specs.decode(found.definition, "group")),
             pause=pause_of(found.gate) if found.gate.paused_until > store.clock.now_ms() else None,
             jobs=found.jobs,
             failing=found.failing,
@@ -155,7 +155,7 @@ async def get_groups(store: Store, names: Sequence[str], *, strict: bool = False
 async def get_hosts(store: Store, names: Sequence[str], *, strict: bool = False) -> list[StoredHost]:
     def view(found: _Found) -> StoredHost:
         enabled = found.gate.paused_until <= store.clock.now_ms()
-        host = Host.parse(specs.decode(found.definition) | {"enabled": enabled})
+        host = Host.parse(specs.decode(found.definition, "host") | {"enabled": enabled})
         return StoredHost(host, found.jobs, found.failing, specs.version_of(found.definition))
 
     return await _views(store, "host", names, view, strict)

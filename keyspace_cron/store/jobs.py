@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, cast
@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, cast
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound
 from keyspace_cron.model.run import Run
 from keyspace_cron.model.settings import Fields
+from keyspace_cron.model.targets import target_of_queue
 from keyspace_cron.model.views import JobState, Page, Pause, Progress, Source, StoredJob, WriteResult
 from keyspace_cron.store import groups, planner, runs, specs
 from keyspace_cron.store.groups import Kind, Mode, gate_name, pause_of, refusal
@@ -23,7 +24,7 @@ from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.instants import from_ms
 
 Advance = Callable[[int], object]  # It is told how many more jobs are done.
-ALL_ROWS = -1
+ALL_ROWS = -1  # This also brings the last failure, if it is older than the rows.
 BATCH_JOBS = 500
 _SEARCH_S = 0.05
 _WRITE_RESULTS: dict[bytes, WriteResult] = {
@@ -126,15 +127,17 @@ def _batches(
 async def _put_batch(
     store: Store, batch: _Batch, mode: Mode, manifest: str, version: str
 ) -> list[WriteResult]:
-    while True:
-        arguments = [b""] * (2 * len(batch.specs))
-        arguments[::2], arguments[1::2] = map(ENTRY.encode, batch.entries), batch.specs
-        outcomes, to_replan = await store.run("jobs/put", mode, manifest, version, *arguments)
-        if not to_replan:
-            break
-        for position, old_spec, old_record in to_replan:
-            entry, spec = batch.entries[position - 1], batch.specs[position - 1]
-            planner.replan_entry(entry, spec, old_spec or b"", JOB.decode(old_record), store.clock.now_ms())
+    arguments = [b""] * (2 * len(batch.specs))
+    arguments[::2], arguments[1::2] = map(ENTRY.encode, batch.entries), batch.specs
+    outcomes, unsettled = await store.run("jobs/put", mode, manifest, version, *arguments)
+    # A node would do this too, but then the job would not show its next fire until one had.
+    edited = ((batch.entries[at - 1], JOB.decode(record), batch.specs[at - 1]) for at, record in unsettled)
+    plans = [
+        planner.plan_reschedule(Plannable(entry.job_id, record, spec), entry.keep_ms)
+        for entry, record, spec in edited
+    ]
+    if any(plans):
+        await _reschedule(store, list(filter(None, plans)))
     try:
         return [_WRITE_RESULTS[outcome] for outcome in outcomes]
     except KeyError as error:
@@ -142,6 +145,12 @@ async def _put_batch(
     if kind := {"unknown_group": "group", "unknown_host": "host"}.get(outcome):
         raise InvalidInput.at(kind, f"was removed while {safe_repr(job_id)} was being stored")
     raise refusal("job", job_id, outcome)
+
+
+async def _reschedule(store: Store, plans: list[Plan]) -> bool:
+    """Returns whether every plan still held."""
+    arguments = (part for plan in plans for part in (PLAN.encode(plan), plan.text))
+    return b"stale" not in await store.run("jobs/reschedule", *arguments)
 
 
 async def delete(store: Store, job_id: str, version: str) -> bool:
@@ -163,20 +172,26 @@ async def delete_many(store: Store, ids: Sequence[str], owner: tuple[Kind, str] 
 
 async def tidy(store: Store) -> bool:
     """Remove or retire a batch of the jobs whose time has come, and say whether more are left."""
-    return bool(await store.run("jobs/tidy") == b"more")
+    return bool(await store.run("jobs/tidy", "") == b"more")
 
 
-async def set_pause(store: Store, kind: Kind | Literal["job"], name: str, pause: Pause | None) -> None:
-    """Pause a job, a group or a host, or with None, resume it."""
-    hold = "hold" if pause and pause.hold else ""
-    if await store.run("jobs/pause", kind, name, planner.paused_until_ms(pause), hold) == b"absent":
+async def set_pause(
+    store: Store, kind: Kind | Literal["job"], name: str, pause: Pause | None, *, keep: bool = False
+) -> None:
+    """Pause a job, a group or a host, or with None, resume it.
+
+    With `keep`, a pause that has no end keeps the end and the hold of one that is already there.
+    """
+    options = ("hold" if pause and pause.hold else "", "keep" if keep else "")
+    if await store.run("jobs/pause", kind, name, planner.paused_until_ms(pause), *options) == b"absent":
         raise NotFound.named(kind, name)
 
 
 async def trigger(store: Store, job_id: str) -> Run:
     outcome = b"stale"
     while outcome == b"stale":
-        plan = await _plan(store, job_id, lambda job: planner.plan_trigger(job, store.clock.now_ms()))
+        async with _read_to_plan(store, job_id) as (job, _):
+            plan = planner.plan_trigger(job, store.clock.now_ms())
         outcome = await store.run("runs/trigger", PLAN.encode(plan), plan.text)
     run = Run(plan.run_id, job_id, "waiting", from_ms(plan.fire_ms), cause="trigger")
     if outcome == b"skipped":
@@ -186,16 +201,23 @@ async def trigger(store: Store, job_id: str) -> Run:
 
 async def skip_next(store: Store, job_id: str) -> datetime:
     while True:
-        plan = await _plan(store, job_id, planner.plan_skip)
-        if plan.fire_ms == NEVER:
+        async with _read_to_plan(store, job_id) as (job, pauses):
+            until_ms = max((planner.paused_until_ms(pause) for pause in pauses if not pause.hold), default=0)
+            plan = planner.plan_skip(job, store.clock.now_ms(), until_ms)
+        if plan is None and job.record.fire_ms < until_ms:
+            raise Conflict(
+                f"job {safe_repr(job_id)} is paused, which drops its fires anyway", "resume it first"
+            )
+        if plan is None:
             raise Conflict(f"job {safe_repr(job_id)} has no next fire to skip")
-        if await store.run("jobs/skip", PLAN.encode(plan)) == b"skipped":
-            return from_ms(plan.fire_ms)
+        if await _reschedule(store, [plan]):
+            return from_ms(plan.not_run_first_ms)
 
 
-async def _plan(store: Store, job_id: str, make: Callable[[Plannable], Plan]) -> Plan:
-    """Read a job with its group and host, and plan something that an operator asked of it."""
-    _, _, found = await store.run("jobs/read", 0, "ids", job_id)
+@asynccontextmanager
+async def _read_to_plan(store: Store, job_id: str) -> AsyncIterator[tuple[Plannable, list[Pause]]]:
+    """Read a job with its group, its host and its pauses, to plan something that an operator asked of it."""
+    _, gates, found = await store.run("jobs/read", 0, "ids", job_id)
     if not found:
         raise NotFound.named("job", job_id)
     _, _, spec, packed, *_ = found[0]
@@ -206,7 +228,10 @@ async def _plan(store: Store, job_id: str, make: Callable[[Plannable], Plan]) ->
     group = await groups.definition(store, "group", record.group)
     host = await groups.definition(store, "host", record.host)
     try:
-        return make(Plannable(job_id, record, spec, group, host))
+        yield (
+            Plannable(job_id, record, spec, group, host),
+            [pause_of(GATE.decode(one)) for one in gates[1::2]],
+        )
     except UnknownFeature as error:
         raise UnknownFeature(error.feature, subject) from None
 
@@ -268,17 +293,23 @@ async def groups_of(store: Store, ids: Sequence[str]) -> dict[str, str]:
 
 
 async def next_to_fire(store: Store, count: int) -> list[str]:
-    return list(map(text, await store.read("ZRANGE", "due", 0, count - 1)))
+    """The ids of the jobs that fire next and are not paused."""
+    ids: dict[str, None] = {}
+    position = 0
+    while position is not None and len(ids) < count:
+        position, found = await store.run("jobs/upcoming", position, count - len(ids))
+        ids |= dict.fromkeys(map(text, found))
+    return list(ids)
 
 
 async def _read(store: Store, history: int, *selection: str | int) -> Page[StoredJob]:
     after, gates, found = await store.run("jobs/read", history, *selection)
     pauses = {text(name): pause_of(GATE.decode(packed)) for name, packed in pairs(gates)}
-    return Page([_stored_job(reply, pauses) for reply in found], after and text(after))
+    return Page([_stored_job(reply, pauses, history == ALL_ROWS) for reply in found], after and text(after))
 
 
-def _stored_job(reply: list[Any], pauses: Mapping[str, Pause]) -> StoredJob:
-    job_id, state, spec, packed, problem, history, active = reply
+def _stored_job(reply: list[Any], pauses: Mapping[str, Pause], with_failure: bool = False) -> StoredJob:
+    job_id, state, spec, packed, problem, history, last_failure, active = reply
     stored = StoredJob(text(job_id), None, cast("JobState", text(state)), problem=problem and text(problem))
     stored.version = specs.version_of(spec or b"")
     try:
@@ -288,7 +319,13 @@ def _stored_job(reply: list[Any], pauses: Mapping[str, Pause]) -> StoredJob:
     except DAMAGE:
         stored.state = "broken"
     if stored.state == "broken" and not stored.problem:
-        stored.problem = "its record cannot be read; store the job again to repair it"
+        is_whole = stored.definition and packed
+        what = (
+            "its run cannot be read; cancel that"
+            if is_whole
+            else "its record cannot be read; store the job again"
+        )
+        stored.problem = f"{what} to repair it"
     if packed is None:
         return stored
 
@@ -302,8 +339,12 @@ def _stored_job(reply: list[Any], pauses: Mapping[str, Pause]) -> StoredJob:
     if record.flags & JobFlag.KEPT:
         stored.source = "declared" if record.flags & JobFlag.DECLARED else "file"
     stored.failing, stored.run_count = bool(record.flags & JobFlag.FAILING), record.run_count
-    if history:
-        stored.history = runs.history_of(stored.id, record.incarnation, history)
+    stored.identity = planner.identity_of(stored.id, record)
+    if record.needs and not stored.problem and stored.state == "overdue":
+        target = target_of_queue(record.needs)
+        stored.problem = f"its fire waits for a node that has {target.describe_queue(record.needs) if target else record.needs}"
+    if history or last_failure:
+        stored.history = runs.history_of(stored.id, record.incarnation, history, last_failure, with_failure)
     if active:
         stored.active = runs.active_of(active)
     if pauses:

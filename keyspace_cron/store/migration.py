@@ -14,16 +14,16 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import orjson
 
-from keyspace_cron.errors import InvalidInput, StoreRefused
-from keyspace_cron.store.planner import rule_digest
+from keyspace_cron.errors import StoreRefused
 from keyspace_cron.store.records import DAMAGE, Codec, Int64, Text, UInt8, UInt16, UInt32
 from keyspace_cron.store.redis.pool import PrimaryPool
-from keyspace_cron.store.schema import FORMAT, JOB, RUN, JobRecord, RunRecord, StatusField
-from keyspace_cron.store.specs import UnknownFeature, schedule_of
+from keyspace_cron.store.schema import FORMAT, JOB, RUN, JobFlag, JobRecord, RunRecord, StatusField
+from keyspace_cron.timing.instants import instant_ms
 
 log = logging.getLogger("keyspace_cron")
 
@@ -81,9 +81,12 @@ _OLD_JOB, _OLD_RUN = Codec(_OldJob), Codec(_OldRun)
 class Migration:
     """One store's part in migrating its namespace."""
 
-    def __init__(self, run_script: Callable[..., Awaitable[Any]], pool: PrimaryPool) -> None:
+    def __init__(
+        self, run_script: Callable[..., Awaitable[Any]], pool: PrimaryPool, now_ms: Callable[[], int]
+    ) -> None:
         self._run_script = run_script
         self._pool = pool
+        self._now_ms = now_ms
         # An old node's silence proves nothing during an outage, so it counts only while Redis answers us.
         self._generation = -1
         self._connected_s = 0.0
@@ -102,7 +105,7 @@ class Migration:
             )
         while outcome == b"convert":
             old_hash, page = details
-            convert = _convert_job if old_hash == b"state" else _convert_run
+            convert = partial(_convert_job, self._now_ms()) if old_hash == b"state" else _convert_run
             arguments: list[bytes] = []
             for id, record, companion in page:
                 try:
@@ -123,18 +126,28 @@ class Migration:
         return await self._run_script("namespace/migrate", watched_ms, *arguments)
 
 
-def _convert_job(record: bytes, spec: bytes) -> tuple[bytes, bytes]:
-    """Returns the new record. The spec stays as it is."""
-    old, digest = _OLD_JOB.decode(record), 0
-    with suppress(InvalidInput, UnknownFeature):
-        digest = rule_digest(schedule_of(spec.partition(b"\n")[0]))
-    return JOB.encode(JobRecord(**asdict(old), rule_digest=digest, needs="")), b""
+def _convert_job(now_ms: int, record: bytes, spec: bytes) -> tuple[bytes, bytes]:
+    """Returns the new record. The spec stays as it is. Format 1 did not note when a job was created."""
+    job = JobRecord(**asdict(_OLD_JOB.decode(record)), anchor_ms=now_ms, needs="", earlier="", skipped="")
+    job.flags |= JobFlag.HAS_QUEUED_RUN if job.runs.count(" ") > 1 else 0
+    with suppress(*DAMAGE):
+        schedule = orjson.loads(spec.partition(b"\n")[0])
+        job.flags |= JobFlag.JITTERED if "jitter" in schedule else 0
+        if "at" in schedule:
+            job.anchor_ms, job.flags = instant_ms(schedule["at"]), job.flags | JobFlag.ONE_OFF | JobFlag.NAMED
+    return JOB.encode(job), b""
 
 
 def _convert_run(record: bytes, call: bytes) -> tuple[bytes, bytes]:
     """Returns the new record, and for a notice its new call, which says what it is a notice of."""
     old = _OLD_RUN.decode(record)
-    run = RunRecord(**asdict(old), cause="trigger" if old.flags & _TRIGGERED else "schedule", needs="")
+    run = RunRecord(
+        **asdict(old),
+        cause="trigger" if old.flags & _TRIGGERED else "schedule",
+        blames=0,
+        keep_ms=-1,
+        needs="",
+    )
     run.flags &= ~(_TRIGGERED | _SAYS_FAILING | _SAYS_RECOVERED)
     new_call = b""
     if old.flags & (_SAYS_FAILING | _SAYS_RECOVERED):

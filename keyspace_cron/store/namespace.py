@@ -12,12 +12,14 @@ from redis.exceptions import NoScriptError
 from keyspace_cron.errors import InvalidInput, StoreRefused
 from keyspace_cron.store.migration import Migration
 from keyspace_cron.store.redis import server
-from keyspace_cron.store.redis.errors import NeedsMigration
+from keyspace_cron.store.redis.errors import Full, NeedsMigration
 from keyspace_cron.store.redis.pool import Argument, PrimaryPool
 from keyspace_cron.store.redis.url import RedisUrl
 from keyspace_cron.store.schema import NEVER
 from keyspace_cron.store.scripts import script
 from keyspace_cron.text import safe_repr
+
+EVICTION_CHECK_S = 5  # The policy can be changed while we are connected.
 
 
 class WakeMessage(NamedTuple):
@@ -81,16 +83,23 @@ class Store:
         self.clock = Clock()
         self.counted: Counter[str] = Counter()  # what the scripts run from here have added to the counters
         self.on_wake: Callable[[WakeMessage], None] | None = None  # told what the scripts run from here armed
-        self._eviction_checked_at = -1  # a generation of the pool
-        self._migration = Migration(self._evaluate, self.pool)
+        self._eviction_checked_at = (-1, 0.0)  # a generation of the pool, and a period of time
+        self._migration = Migration(self._evaluate, self.pool, self.clock.now_ms)
 
     async def run(self, name: str, *arguments: Argument) -> Any:
-        """Run a script, and return its answer. A namespace of an earlier format is migrated first."""
+        """Run a script, and return its answer. If need be, it first migrates the namespace or makes room in it."""
         while True:
             try:
                 return await self._evaluate(name, *arguments)
             except NeedsMigration:
                 await self._migration.run()
+            except Full:
+                if not await self.make_room():
+                    raise
+
+    async def make_room(self) -> bool:
+        """Remove a batch of finished jobs that succeeded, oldest first, and say whether there were any."""
+        return bool(await self._evaluate("jobs/tidy", "early") == b"more")
 
     async def read(self, command: str, key: str, *arguments: Argument) -> Any:
         """Send one command that reads a key of the namespace."""
@@ -118,10 +127,11 @@ class Store:
 
     async def check_eviction(self) -> None:
         """Refuse a Redis that may evict jobs. Whatever stores something asks this first."""
-        if not self.allow_eviction and self._eviction_checked_at != self.pool.generation:
+        checked_at = (self.pool.generation, time.monotonic() // EVICTION_CHECK_S)
+        if not self.allow_eviction and self._eviction_checked_at != checked_at:
             if risk := await server.eviction_risk(self.pool):
                 raise StoreRefused(risk, server.EVICTION_FIX)
-            self._eviction_checked_at = self.pool.generation
+            self._eviction_checked_at = checked_at
 
     async def close(self) -> None:
         await self.pool.close()

@@ -26,7 +26,7 @@ class Registration:
     name: str
     lease_ms: int
     manifest: str = ""
-    features: frozenset[str] = field(default_factory=known_features)
+    features: frozenset[str] = field(default_factory=known_features)  # with the queues of its handlers
     started_us: int = 0  # when it first joined, which decides whose declarations are the newest
     epoch: bytes = b""  # of the namespace, when it last joined
 
@@ -47,7 +47,7 @@ class Report:
 class Heartbeat(NamedTuple):
     """Redis's answer when a node renews its lease."""
 
-    roster: bytes  # changes whenever declared jobs may have to be stored again
+    declaration: int  # changes whenever this node has to store its declared jobs again
     dead: list[bytes]  # the sessions whose leases have run out
     untidy: bool  # whether any job is due to be removed or retired
     cancels: list[str]  # the ids of this node's runs that are to be cancelled
@@ -63,6 +63,7 @@ class Session:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.id = token_hex(5).encode()
+        self.features: frozenset[str] = frozenset()
         self.fence = 0  # Redis ignores requests for runs that carry an earlier one.
 
     def run(self, name: str, *arguments: Argument) -> Coroutine[Any, Any, Any]:
@@ -79,7 +80,7 @@ def manifest_of(definitions: Definitions) -> str:
 async def join(session: Session, node: Registration, report: Report, *, after_outage: bool = False) -> bool:
     """Take out a lease, and say whether Redis has lost the namespace's data since the node last joined."""
     node.started_us = node.started_us or int(session.store.clock.precise_ms() * 1000)
-    known_epoch = node.epoch
+    known_epoch, session.features = node.epoch, node.features
     node.epoch = await session.run(
         "nodes/join",
         node.name,
@@ -88,16 +89,18 @@ async def join(session: Session, node: Registration, report: Report, *, after_ou
         node.started_us,
         known_epoch,
         "outage" if after_outage else "",
-        " ".join(node.features),
         orjson.dumps(report),
+        *node.features,
     )
     return known_epoch not in (b"", node.epoch)
 
 
 async def beat(store: Store, session: Session, report: Report) -> Heartbeat:
     """Renew a lease. The store may be another than the session's, so that another thread can do it."""
-    roster, dead, untidy, cancels, *gauges = await store.run("nodes/beat", session.id, orjson.dumps(report))
-    return Heartbeat(roster, dead, bool(untidy), list(map(text, cancels)), *gauges)
+    declaration, dead, untidy, cancels, *gauges = await store.run(
+        "nodes/beat", session.id, orjson.dumps(report)
+    )
+    return Heartbeat(declaration, dead, bool(untidy), list(map(text, cancels)), *gauges)
 
 
 async def reap(session: Session, dead: bytes) -> int:

@@ -2,23 +2,28 @@
 
 Every plan is made here, whether for a due fire, a trigger, a skip or a job that is being stored. A plan is
 made from what was read and decides nothing: the script that receives it checks that it still holds.
+
+An edit of a schedule takes effect at the instant of its script. Where the job's past matters, that script only
+notes the old schedule and the instant in the job's record. The old schedule stays in force for the fires that
+were due by then. Once none is left, a plan to "reschedule" moves the job on to the new one.
 """
 
 import logging
-from contextlib import suppress
+from collections.abc import Container
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from hashlib import blake2b
 from secrets import randbelow
-from zlib import crc32
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.settings import Fields, RunSettings
+from keyspace_cron.model.fields import write_instant
+from keyspace_cron.model.settings import Fields, RunSettings, keep_finished_ms
 from keyspace_cron.model.views import Pause, Progress, Source
 from keyspace_cron.store import specs
+from keyspace_cron.store.records import DAMAGE
 from keyspace_cron.store.schema import NEVER, EntryRecord, JobFlag, JobRecord, PlanRecord, RunFlag, run_id
 from keyspace_cron.store.specs import UnknownFeature, schedule_of
-from keyspace_cron.timing.instants import to_ms
+from keyspace_cron.timing.instants import from_ms, to_ms
 from keyspace_cron.timing.misfire import choose
 from keyspace_cron.timing.schedule import Schedule
 
@@ -36,8 +41,8 @@ class Plannable:
     id: str
     record: JobRecord
     spec: bytes
-    group: bytes  # the definition of its group, if it has one
-    host: bytes
+    group: bytes = b"{}"  # the definition of its group, if it has one
+    host: bytes = b"{}"
 
 
 @dataclass(slots=True)
@@ -46,7 +51,7 @@ class Plan(PlanRecord):
 
     settings: RunSettings = UNREADABLE
     arguments: bytes = b""
-    text: bytes = b""  # what the script is sent beside the record: the call, a reason or a feature
+    text: bytes = b""  # what the script is sent beside the record: the call, a reason or earlier schedules
 
 
 class PlanTemplate:
@@ -56,87 +61,156 @@ class PlanTemplate:
         fields = specs.merge(line, group, host, recurring)
         self.settings = settings = RunSettings(fields)
         self.call_line = specs.encode(fields) + b"\n"
-        # These are the fields of a PlanRecord from `target` to `run_flags`.
-        self.fields = (
-            settings.queue,
-            settings.notice_queue,
-            settings.history,
-            settings.overlap,
-            not recurring,
-            RunFlag.RECOVER if settings.recover else 0,
-        )
+        self.one_off = not recurring
+        self.run_flags = RunFlag.RECOVER if settings.recover else 0
+        # `misfire` has to be applied when a node that can run the job comes, so only such a node makes the run.
+        # That changes nothing for a one-off that runs however late it is, and so its run can wait instead.
+        is_always_run = self.one_off and settings.misfire != "skip"
+        self.needs = "" if settings.target.on_every_node or is_always_run else settings.queue
 
 
-_cached_template = lru_cache(maxsize=4096)(PlanTemplate)
+_template_of = specs.cached_by_text(PlanTemplate)
 
 
-def plan_due(job: Plannable, now_ms: int) -> Plan:
-    """Plan a claimed job. One that this node cannot plan is set aside, or left to a later release."""
+class _Position:
+    """Where a job stands among its schedules: the earlier ones that edits have left, and its present one."""
+
+    def __init__(self, job: Plannable, fire_ms: int, last_fire_ms: int) -> None:
+        self._job = job
+        self.fire_ms, self.last_fire_ms = fire_ms, last_fire_ms
+        self.skipped = set(map(int, job.record.skipped.split()))
+        edits = (line.partition(" ") for line in job.record.earlier.split("\n")[:-1])
+        self.earlier = [(int(until), line) for until, _, line in edits]
+        self.schedule = self._in_force(fire_ms)
+        self.has_moved = False
+        while self.earlier and self.fire_ms > self.until_ms:
+            self._pass_edit()
+
+    @property
+    def until_ms(self) -> int:
+        """When the schedule in force was replaced."""
+        return self.earlier[0][0] if self.earlier else NEVER
+
+    @property
+    def shift_ms(self) -> int:
+        return self.schedule.shift_ms(self._job.id)
+
+    def as_plan(self, keep_ms: int) -> Plan:
+        """The plan that stores this position."""
+        job_id, record = self._job.id, self._job.record
+        plan = Plan(job_id, record.incarnation, record.revision, "", self.last_fire_ms, self.fire_ms)
+        plan.action, plan.max_runs, plan.keep_ms = "reschedule", self.schedule.max_runs, keep_ms
+        plan.skipped = " ".join(map(str, sorted(self.skipped)))
+        plan.text = "".join(f"{until_ms} {line}\n" for until_ms, line in self.earlier).encode()
+        return plan
+
+    def _pass_edit(self) -> None:
+        old, old_shift_ms, (edit_ms, _) = self.schedule, self.shift_ms, self.earlier.pop(0)
+        pending_ms = None if self.fire_ms == NEVER else self.fire_ms - old_shift_ms
+        done_ms = None if self.last_fire_ms < 0 else self.last_fire_ms - old_shift_ms
+        self.schedule = self._in_force(NEVER)
+        if done_ms is not None and done_ms > edit_ms and old.rule_key != self.schedule.rule_key:
+            self.skipped.add(done_ms)  # It was dealt with ahead of its time, so it was skipped.
+            self.schedule, done_ms = self.schedule.without([done_ms]), None
+        created_ms = self._job.record.anchor_ms
+        fire_ms = self.schedule.take_over(old, edit_ms, self.shift_ms, pending_ms, done_ms, created_ms)
+        self.fire_ms, self.has_moved = _or_never(fire_ms), True
+        self.last_fire_ms = -1 if done_ms is None else done_ms + self.shift_ms
+
+    def _in_force(self, pending_ms: int) -> Schedule:
+        if not self.earlier:
+            return schedule_of(self._job.spec.partition(b"\n")[0]).without(self.skipped)
+        try:
+            return schedule_of(self.earlier[0][1].encode()).without(self.skipped)
+        except (InvalidInput, UnknownFeature, *DAMAGE):  # All that is known of it is the fire that was next.
+            return Schedule(
+                {"manual": True} if pending_ms == NEVER else {"at": write_instant(from_ms(pending_ms))}
+            )
+
+
+def plan_due(job: Plannable, now_ms: int, features: Container[str]) -> Plan:
+    """Plan a claimed job for a node with these features. One that cannot be read is set aside."""
     record = job.record
     try:
-        plan, schedule, shift_ms = _plan_next_fire(job)
-        fire_ms = record.fire_ms
-        if fire_ms == record.last_fire_ms or (fire_ms < record.last_fire_ms and schedule.recurring):
-            plan.run_id = ""  # An edit has brought back a fire that was already dealt with.
-        elif (
-            record.flags & _OUT_OF_STEP or plan.next_ms <= now_ms or now_ms - fire_ms > plan.settings.grace_ms
-        ):
-            _catch_up(plan, schedule, shift_ms, record.flags, now_ms)
+        if record.earlier or record.skipped:
+            return _plan_after_edits(job, now_ms, features)
+        return _plan_fire(job, schedule_of(job.spec.partition(b"\n")[0]), now_ms, features)
     except UnknownFeature as error:
-        return Plan(job.id, record.incarnation, record.revision, action="leave", text=error.feature.encode())
+        return Plan(job.id, record.incarnation, record.revision, action="leave", needs=error.feature)
     except Exception as error:  # Whatever is in the record, it must not stop the other jobs.
         cause = str(error)[:200] if job.spec.count(b"\n") == 2 else "its record is damaged"
         reason = f"it cannot be read ({cause}); store the job or its group again to repair it"
         log.error("job %r is set aside: %s", job.id, reason)
         text = reason.encode(errors="replace")
         return Plan(job.id, record.incarnation, record.revision, action="set_aside", text=text)
+
+
+def _plan_fire(
+    job: Plannable, schedule: Schedule, now_ms: int, features: Container[str], until_ms: int = NEVER
+) -> Plan:
+    """Plan the fires that are due under one schedule, which is in force up to `until_ms`."""
+    record, shift_ms = job.record, schedule.shift_ms(job.id)
+    fire_ms = record.fire_ms
+    plan = _plan_run(job, schedule, fire_ms, features)
+    next_ms = schedule.after(fire_ms, shift_ms)
+    plan.next_ms = next_ms = NEVER if next_ms is None else next_ms
+    if fire_ms == record.last_fire_ms or (fire_ms < record.last_fire_ms and schedule.recurring):
+        plan.run_id = ""  # An edit has brought back a fire that was already dealt with.
+    elif record.flags & _OUT_OF_STEP or next_ms <= now_ms or now_ms - fire_ms > plan.settings.grace_ms:
+        _catch_up(plan, schedule, shift_ms, record.flags, now_ms, until_ms)
     return plan
 
 
-def plan_skip(job: Plannable) -> Plan:
-    return _plan_next_fire(job)[0]
-
-
-def plan_trigger(job: Plannable, now_ms: int) -> Plan:
-    plan = _plan_next_fire(job)[0]
-    plan.cause, plan.trigger_nonce = "trigger", 1 + randbelow(2**32 - 1)
-    plan.fire_ms, plan.run_id = now_ms, run_id(plan.incarnation, now_ms, plan.trigger_nonce)
-    plan.one_off = False  # Unlike the fire of a one-off, a trigger may be skipped.
+def _plan_after_edits(job: Plannable, now_ms: int, features: Container[str]) -> Plan:
+    record = job.record
+    position = _Position(job, record.fire_ms, record.last_fire_ms)
+    if position.has_moved:
+        return position.as_plan(_plan_run(job, position.schedule, 0).keep_ms)
+    plan = _plan_fire(job, position.schedule, now_ms, features, position.until_ms)
+    shift_ms, settings, held = position.shift_ms, plan.settings, record.flags & JobFlag.HELD
+    plan.skipped = " ".join(str(one) for one in sorted(position.skipped) if one + shift_ms > plan.fire_ms)
+    if plan.fire_ms - shift_ms in position.skipped:
+        plan.run_id = ""
+    # Where only the latest of the due fires runs, that may be one of a later schedule.
+    only_latest = held or (settings.misfire == "once" and now_ms - record.fire_ms > settings.grace_ms)
+    if plan.run_id and only_latest and _Position(job, plan.next_ms, plan.fire_ms).fire_ms <= now_ms:
+        plan.run_id, plan.not_run, plan.not_run_count = (
+            "",
+            "paused" if held else "late",
+            plan.not_run_count + 1,
+        )
+        plan.not_run_first_ms, plan.not_run_last_ms = record.fire_ms, plan.fire_ms
     return plan
 
 
-def _plan_next_fire(job: Plannable) -> tuple[Plan, Schedule, int]:
-    """The plan of a fire that is on time, with the job's schedule and its share of the jitter."""
-    job_id, record, group, host = job.id, job.record, job.group, job.host
-    schedule_line, settings_line, arguments = job.spec.split(b"\n")
-    schedule = schedule_of(schedule_line)
-    is_short = len(settings_line) + len(group) + len(host) < 4096
-    template = (_cached_template if is_short else PlanTemplate)(
-        settings_line, group, host, schedule.recurring
-    )
+def _plan_run(
+    job: Plannable, schedule: Schedule, fire_ms: int, features: Container[str] | None = None
+) -> Plan:
+    """The plan of a run with the job's present settings. It has no next fire yet."""
+    _, settings_line, arguments = job.spec.split(b"\n")
+    template = _template_of(settings_line, job.group, job.host, schedule.recurring)
     if arguments:
         specs.check_arguments(arguments)
-    incarnation, fire_ms, shift_ms = record.incarnation, record.fire_ms, schedule.shift_ms(job_id)
-    next_ms = None if fire_ms == NEVER else schedule.after(fire_ms, shift_ms)
-    plan = Plan(
-        job_id,
-        incarnation,
-        record.revision,
-        run_id(incarnation, fire_ms),
-        fire_ms,
-        NEVER if next_ms is None else next_ms,
+    incarnation, settings = job.record.incarnation, template.settings
+    plan = Plan(job.id, incarnation, job.record.revision, run_id(incarnation, fire_ms), fire_ms)
+    plan.target, plan.notify, plan.overlap = settings.queue, settings.notice_queue, settings.overlap
+    plan.history_limit, plan.keep_ms, plan.max_runs = (
+        settings.history,
+        settings.keep_finished_ms,
         schedule.max_runs,
-        *template.fields,
     )
-    plan.settings, plan.arguments, plan.text = template.settings, arguments, template.call_line + arguments
-    return plan, schedule, shift_ms
+    plan.one_off, plan.run_flags = template.one_off, template.run_flags
+    plan.settings, plan.arguments, plan.text = settings, arguments, template.call_line + arguments
+    if features is not None and template.needs not in features:
+        plan.needs = template.needs
+    return plan
 
 
-def _catch_up(plan: Plan, schedule: Schedule, shift_ms: int, flags: int, now_ms: int) -> None:
+def _catch_up(plan: Plan, schedule: Schedule, shift_ms: int, flags: int, now_ms: int, until_ms: int) -> None:
     """Amend the plan of a job that is late, or has several fires due."""
     settings, held = plan.settings, flags & JobFlag.HELD
     choice = choose(
-        schedule,
+        schedule if until_ms == NEVER else schedule.without((), after_ms=until_ms - shift_ms),
         plan.fire_ms,
         now_ms,
         shift_ms,
@@ -155,53 +229,96 @@ def _catch_up(plan: Plan, schedule: Schedule, shift_ms: int, flags: int, now_ms:
         plan.run_flags |= RunFlag.UNTIMED
 
 
+def plan_reschedule(job: Plannable, keep_ms: int) -> Plan | None:
+    """Plan the move to an edited schedule, unless the old one has a fire that is due."""
+    position = _Position(job, job.record.fire_ms, job.record.last_fire_ms)
+    return position.as_plan(keep_ms) if position.has_moved else None
+
+
+def plan_trigger(job: Plannable, now_ms: int) -> Plan:
+    plan = _plan_run(job, schedule_of(job.spec.partition(b"\n")[0]), now_ms)
+    plan.cause, plan.trigger_nonce = "trigger", 1 + randbelow(2**32 - 1)
+    plan.run_id = run_id(plan.incarnation, now_ms, plan.trigger_nonce)
+    plan.one_off = False  # Unlike the fire of a one-off, a trigger may be skipped.
+    return plan
+
+
+def plan_skip(job: Plannable, now_ms: int, paused_until_ms: int) -> Plan | None:
+    """Plan to leave out the first fire that would otherwise run, if there is one.
+
+    `paused_until_ms` is the end of the pauses that drop the job's fires.
+    """
+    position = _Position(job, job.record.fire_ms, job.record.last_fire_ms)
+    schedule, shift_ms, fire_ms = position.schedule, position.shift_ms, position.fire_ms
+    settings = _plan_run(job, schedule, 0).settings
+    if fire_ms < paused_until_ms and schedule.recurring and not job.record.flags & JobFlag.HELD:
+        fire_ms = _or_never(schedule.first_from(paused_until_ms, fire_ms, shift_ms))
+    if fire_ms == NEVER:
+        return None
+    position.skipped.add(fire_ms - shift_ms)
+    if fire_ms == position.fire_ms:
+        position.fire_ms = _or_never(schedule.after(fire_ms, shift_ms))
+        if fire_ms <= now_ms or not schedule.recurring:
+            position.last_fire_ms = fire_ms
+    plan = position.as_plan(settings.keep_finished_ms)
+    plan.not_run, plan.not_run_count, plan.history_limit = "request", 1, settings.history
+    plan.not_run_first_ms = plan.not_run_last_ms = fire_ms
+    return plan
+
+
 def plan_entry(fields: Fields, schedule: Schedule, source: Source, now_ms: int) -> EntryRecord:
     """Plan the first fire of a job that is being stored."""
-    job_id = fields["id"]
+    job_id, flags, anchor_ms = fields["id"], _SOURCE_FLAGS[source], now_ms
     fire_ms = schedule.first(now_ms, schedule.shift_ms(job_id))
+    if schedule.once_ms is not None:
+        flags |= JobFlag.ONE_OFF if specs.UNNAMED in fields else JobFlag.ONE_OFF | JobFlag.NAMED
+        anchor_ms = schedule.once_ms
+    elif schedule.manual:
+        flags |= JobFlag.MANUAL
+    if "jitter" in fields:
+        flags |= JobFlag.JITTERED
     return EntryRecord(
         job_id,
         fields.get("group", ""),
         fields.get("host", ""),
-        _SOURCE_FLAGS[source] | JobFlag.MANUAL * schedule.manual,
-        rule_digest(schedule),
-        schedule.max_runs,
+        flags,
         NEVER if fire_ms is None else fire_ms,
+        anchor_ms,
+        schedule.anchored,
+        schedule.max_runs,
+        keep_finished_ms(fields),
     )
+
+
+def identity_of(job_id: str, record: JobRecord) -> str:
+    """What an export carries so that the restored job keeps its run ids and its skipped fires."""
+    return f"{record.incarnation ^ _mask(job_id):x} {record.skipped}".strip()
 
 
 def restore_entry(entry: EntryRecord, progress: Progress) -> None:
     """Let an exported job go on where it was. A one-off whose run had not ended fires again."""
-    entry.flags = entry.flags & JobFlag.MANUAL | _SOURCE_FLAGS[progress.source]
+    entry.flags = entry.flags & ~_SOURCE_FLAGS["declared"] | _SOURCE_FLAGS[progress.source]
     entry.fire_ms = _instant_ms(progress.unfinished or progress.next_fire, NEVER)
     entry.last_fire_ms = -1 if progress.unfinished else _instant_ms(progress.last_fire, -1)
     entry.run_count = max(progress.runs - bool(progress.unfinished), 0)
-    entry.paused_until = paused_until_ms(progress.pause)
-    entry.hold = bool(progress.pause and progress.pause.hold)
-
-
-def replan_entry(entry: EntryRecord, spec: bytes, old_spec: bytes, old: JobRecord, now_ms: int) -> None:
-    """Let an edit of a job's bounds or jitter neither repeat a fire, nor lose one, nor move an interval."""
-    entry.replanned = True
-    schedule = schedule_of(spec.partition(b"\n")[0])
-    with suppress(InvalidInput, UnknownFeature):  # A spec that cannot be read is replaced as if it were new.
-        old_schedule = schedule_of(old_spec.partition(b"\n")[0])
-        if old_schedule.rule_key == schedule.rule_key:
-            shift_ms, old_shift_ms = schedule.shift_ms(entry.job_id), old_schedule.shift_ms(entry.job_id)
-            pending_ms = None if old.fire_ms == NEVER else old.fire_ms - old_shift_ms
-            done_ms = None if old.last_fire_ms < 0 else old.last_fire_ms - old_shift_ms
-            entry.fire_ms = _or_never(schedule.resume(now_ms, shift_ms, pending_ms, done_ms))
-            entry.keeps_rule, entry.shift_change_ms = True, shift_ms - old_shift_ms
-
-
-@lru_cache(maxsize=4096)
-def rule_digest(schedule: Schedule) -> int:
-    """It can be short: if two rules share one, `replan_entry` still tells them apart."""
-    return crc32(schedule.rule_key.encode()) & 0xFFFF
+    if progress.identity:
+        masked, _, entry.skipped = progress.identity.partition(" ")
+        entry.incarnation = int(masked, 16) ^ _mask(entry.job_id)
+    if pause := progress.pause:
+        entry.paused_until, entry.hold, entry.pause_reason = (
+            paused_until_ms(pause),
+            pause.hold,
+            pause.reason or "",
+        )
 
 
 def paused_until_ms(pause: Pause | None) -> int:
     return _instant_ms(pause.until, NEVER) if pause else 0
+
+
+def _mask(job_id: str) -> int:
+    """Ties an exported incarnation to its job, so that a line copied under another id gets other run ids."""
+    return int.from_bytes(blake2b(job_id.encode(), digest_size=6).digest())
 
 
 def _instant_ms(instant: datetime | None, otherwise: int) -> int:

@@ -1,6 +1,6 @@
 """A run's way through Redis, from its fire's claim to its history row. The scripts are in `lua/runs/`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -44,8 +44,8 @@ class Claim(NamedTuple):
 class Planned:
     """The plans for a claim, packed ahead of the commit so that sending them takes no time."""
 
-    def __init__(self, claim: Claim, now_ms: int) -> None:
-        self.plans = [planner.plan_due(job, now_ms) for job in claim.jobs]
+    def __init__(self, claim: Claim, now_ms: int, features: Container[str]) -> None:
+        self.plans = [planner.plan_due(job, now_ms, features) for job in claim.jobs]
         self.definitions_version = claim.definitions_version
         self.packed = [part for plan in self.plans for part in (PLAN.encode(plan), plan.text)]
 
@@ -70,8 +70,10 @@ class Offer(NamedTuple):
     """How many runs a node has room for."""
 
     total: int
-    by_queue: Mapping[str, int]
-    by_scheme: Mapping[str, int]  # for each other queue whose name has that scheme
+    limits: Mapping[str, int]  # for the queues of its handlers
+    scheme_limits: Mapping[str, int]  # for each other queue whose name has that scheme
+    used: Mapping[str, int] = {}  # how many it has under way from each queue
+    oldest_first: bool = False  # whether to serve the longest wait, and not the target that has had the least
 
 
 class Taken(NamedTuple):
@@ -120,8 +122,9 @@ async def commit(
 
 
 async def take(session: Session, offer: Offer) -> Taken:
-    rooms = orjson.dumps(offer.by_queue), orjson.dumps(offer.by_scheme)
-    again_ms, starved, started = await session.run("runs/take", session.fence, offer.total, *rooms)
+    rooms = map(orjson.dumps, (offer.limits, offer.scheme_limits, offer.used))
+    manner = (round(min(session.store.clock.round_trip_ms, 250)), "oldest" if offer.oldest_first else "")
+    again_ms, starved, started = await session.run("runs/take", session.fence, offer.total, *rooms, *manner)
     return Taken(await _accept(session, *started), again_ms, set(map(text, starved)))
 
 
@@ -129,8 +132,8 @@ async def resync(session: Session, known: Mapping[str, int]) -> list[AssignedRun
     """Void the requests still on their way, and return a batch of this node's runs that are not `known`."""
     while True:
         session.fence += 1
-        records, calls = await session.run("runs/resync", session.fence, orjson.dumps(known))
-        if (accepted := await _accept(session, records, calls)) or not records:
+        records, *rest = await session.run("runs/resync", session.fence, orjson.dumps(known))
+        if (accepted := await _accept(session, records, *rest)) or not records:
             return accepted
 
 
@@ -140,17 +143,21 @@ async def finish(session: Session, results: Sequence[Result]) -> None:
 
 async def load_scripts(session: Session) -> None:
     """Make empty calls, so that the first run does not wait for Redis to compile anything."""
-    await commit(session, Planned(Claim(0, 0, b""), 0), [], "sweep")
+    await commit(session, Planned(Claim(0, 0, b""), 0, ()), [], "sweep")
     await finish(session, [])
 
 
-async def _accept(session: Session, records: list[bytes], calls: list[bytes | None]) -> list[AssignedRun]:
+async def _accept(
+    session: Session, records: list[bytes], calls: list[bytes | None], hosts: list[bytes]
+) -> list[AssignedRun]:
     """Read the runs that a script has started here. Those of a later release are given back at once."""
-    accepted, declined = [], []
+    accepted, declined, definitions = [], [], {text(name): host for name, host in pairs(hosts)}
     for (id, packed), call in zip(pairs(records), calls, strict=True):
         record = RUN.decode(packed)
         try:
-            accepted.append(_assigned(session.store, text(id), record, call or b""))
+            accepted.append(
+                _assigned(session.store, text(id), record, call or b"", definitions.get(record.host))
+            )
         except UnknownFeature as error:
             declined.append(Result(text(id), record.attempt, "declined", error=error.feature))
     if declined:
@@ -158,10 +165,10 @@ async def _accept(session: Session, records: list[bytes], calls: list[bytes | No
     return accepted
 
 
-def _assigned(store: Store, id: str, record: RunRecord, call: bytes) -> AssignedRun:
+def _assigned(store: Store, id: str, record: RunRecord, call: bytes, host: bytes | None) -> AssignedRun:
     line, _, arguments = call.partition(b"\n")
     try:
-        settings = specs.settings_of(line)
+        settings = specs.settings_of(line, host)
         if record.cause == "notice":
             settings, arguments = settings.of_notice, _notice_arguments(store, record, arguments)
         elif arguments:
@@ -215,12 +222,26 @@ async def recent_failures(store: Store, limit: int) -> list[Run]:
     return failures
 
 
-def history_of(job_id: str, incarnation: int, rows: list[bytes]) -> list[Run]:
-    """A row that is damaged, or has a status of a later release, is passed over but stays in Redis."""
+def history_of(
+    job_id: str,
+    incarnation: int,
+    rows: list[bytes],
+    last_failure: bytes | None = None,
+    with_failure: bool = False,
+) -> list[Run]:
+    """A row that is damaged, or has a status of a later release, is passed over but stays in Redis.
+
+    The row of the last failure gets its whole error. If it is gone, it is added at the end `with_failure`.
+    """
     found = []
     for row in rows:
         with suppress(*DAMAGE, OverflowError):
             found.append(_ended_run(job_id, incarnation, ROW.decode(row)))
+    for failure in history_of(job_id, incarnation, [last_failure]) if last_failure else ():
+        if same := next((run for run in found if (run.id, run.status) == (failure.id, failure.status)), None):
+            same.error = failure.error
+        elif with_failure:
+            found.append(failure)
     return found
 
 

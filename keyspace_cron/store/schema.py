@@ -5,7 +5,7 @@ last and give it a default. records.py explains the packing, and docs/architectu
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from keyspace_cron.model.run import Cause, NotRun, Status
 from keyspace_cron.model.settings import Overlap
@@ -16,11 +16,16 @@ NEVER = 2**50  # an instant later than any other, in ms
 DAY_MS = 86_400_000
 BATCH_BYTES = 1 << 20
 OVERDUE_AFTER_MS = 5000
+MAX_HISTORY = 1000
 
 ENDINGS = ("succeeded", "failed", "timed_out", "cancelled", "lost", "skipped", "missed")
 StatusField = Annotated[Status | None, one_of(*ENDINGS)]
 CauseField = Annotated[Cause | None, one_of("schedule", "trigger", "notice")]
-NotRunField = Annotated[NotRun | None, one_of("late", "overlap", "paused", "request", "superseded")]
+NotRunField = Annotated[
+    NotRun | None, one_of("late", "overlap", "paused", "request", "superseded", "rescheduled")
+]
+
+Action = Literal["fire", "reschedule", "set_aside", "leave"]
 
 
 class JobFlag:
@@ -35,6 +40,11 @@ class JobFlag:
     FAILING = 256
     BROKEN = 512
     BACKDATED = 1024  # Its fire was already past when it was stored, so it does not count as late.
+    ONE_OFF = 2048
+    NAMED = 4096  # It is a one-off that was given an id and a time, so it is remembered after it has gone.
+    JITTERED = 8192
+    KILLED_NODES = 16384  # Its last run was found to kill the nodes that it ran on.
+    HAS_QUEUED_RUN = 32768  # One of its runs may be waiting for an earlier one to end.
 
 
 @dataclass(slots=True)
@@ -46,11 +56,13 @@ class JobRecord:
     run_count: UInt32
     size: UInt32  # of its spec
     flags: UInt16
-    rule_digest: UInt16  # differs only if the schedule's rule does, and not just its bounds or jitter
+    anchor_ms: UInt48  # the time of a one-off, before jitter; for any other job, when it was created
     group: Text
     host: Text
     runs: Text  # the ids of its active runs, each followed by a space
-    needs: Text  # the feature for which it was left to the nodes of a later release
+    needs: Text  # the feature for which it was left to other nodes
+    earlier: Text  # a line for each edit that is not settled: its instant, and the schedule that it replaced
+    skipped: Text  # the instants of the fires to come that were skipped, before jitter
 
 
 class RunFlag:
@@ -60,6 +72,7 @@ class RunFlag:
     RETRYING = 16
     OVERDUE = 32
     CANCELLING = 64
+    APART = 128  # It may have killed nodes, so it is kept apart from other suspects.
 
 
 @dataclass(slots=True)
@@ -74,10 +87,12 @@ class RunRecord:
     attempt: UInt32
     history_limit: UInt16
     failures: UInt16
-    recoveries: UInt8
+    recoveries: UInt8  # how many nodes have died while running it
     status: StatusField  # of the latest attempt
     flags: UInt16
     cause: CauseField
+    blames: UInt8  # how many of those deaths it alone was suspected of
+    keep_ms: Int64  # its job's `keep_finished`, or -1
     job_id: Text
     group: Text
     host: Text
@@ -119,6 +134,7 @@ class GateRecord:
     running: UInt32
     interval_ms: Float  # between starts, under a `rate`
     next_start_ms: Float
+    reason: Text = ""  # why it was paused
 
 
 class NodeFlag:
@@ -159,34 +175,38 @@ class EntryRecord:
     group: Text
     host: Text
     flags: UInt16  # JobFlag
-    rule_digest: UInt16
-    max_runs: UInt32
     fire_ms: Int64
+    anchor_ms: Int64
+    anchored: Bool  # whether its fires depend on the job's earlier ones, as those of an interval do
+    max_runs: UInt32
+    keep_ms: Int64
     # These are set for a job from an export, which goes on where it was.
     last_fire_ms: Int64 = -1
     run_count: UInt32 = 0
     paused_until: Int64 = 0
     hold: Bool = False
-    # These are set once it has been planned again from the stored job.
-    replanned: Bool = False
-    keeps_rule: Bool = False
-    shift_change_ms: Int64 = 0  # how much later its new jitter makes each fire
+    pause_reason: Text = ""
+    incarnation: Int64 = 0
+    skipped: Text = ""
 
 
 @dataclass(slots=True)
 class PlanRecord:
-    """What was worked out for one fire, for `commit`, `trigger` or `skip`."""
+    """What was worked out for one fire, for `commit`, `trigger` or `reschedule`."""
 
     job_id: Text
     incarnation: Int64
     revision: UInt32
     run_id: Text = ""  # empty if the fire does not run
-    fire_ms: Int64 = 0
+    fire_ms: Int64 = 0  # It becomes the job's last fire.
     next_ms: Int64 = NEVER
     max_runs: UInt32 = 0
     target: Text = ""
     notify: Text = ""
     history_limit: UInt16 = 0
+    keep_ms: Int64 = -1
+    skipped: Text = ""
+    needs: Text = ""  # a feature that this node lacks, for which the job is left to others
     overlap: Annotated[Overlap, one_of("skip", "queue", "allow")] = "skip"
     one_off: Bool = False
     run_flags: UInt16 = 0
@@ -197,7 +217,7 @@ class PlanRecord:
     not_run_count: Int64 = 0
     not_run_first_ms: Int64 = 0
     not_run_last_ms: Int64 = 0
-    action: Annotated[Literal["fire", "set_aside", "leave"], one_of("fire", "set_aside", "leave")] = "fire"
+    action: Annotated[Action, one_of(*get_args(Action))] = "fire"
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ attempt, so later edits cannot reach the run.
 
 import re
 from collections.abc import Callable
-from functools import lru_cache, wraps
+from functools import lru_cache
 from hashlib import sha1
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -21,14 +21,17 @@ from keyspace_cron.timing.kinds import SCHEDULE_FIELDS
 from keyspace_cron.timing.schedule import Schedule
 
 T = TypeVar("T")
-Rest = TypeVarTuple("Rest")
+Arguments = TypeVarTuple("Arguments")
+
+# This key marks the fields of a one-off that cannot be stored again, as its id or its time was made up for it.
+UNNAMED = "(unnamed)"
 
 _ARGUMENT_FIELDS = frozenset({"args", "kwargs", "description"})
 _LINE_OF = (
     dict.fromkeys(Job.model_fields, 1)
     | dict.fromkeys(SCHEDULE_FIELDS, 0)
     | dict.fromkeys(_ARGUMENT_FIELDS, 2)
-    | {"id": 3}
+    | {"id": 3, UNNAMED: 3}
 )
 
 
@@ -42,25 +45,26 @@ class UnknownFeature(Conflict):
         self.feature = feature
 
 
-def cached_if_short(function: Callable[[bytes, *Rest], T]) -> Callable[[bytes, *Rest], T]:
-    """Cache by stored text, within a bound on memory as well as on entries."""
-    cached: Any = lru_cache(maxsize=4096)(function)
+def cached_by_text(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    """Cache by stored texts. Fewer long ones are kept than short ones, which bounds the memory."""
+    short, medium, long = (lru_cache(maxsize=most)(function) for most in (4096, 256, 32))
 
-    @wraps(function)
-    def choose(text: bytes, *rest: *Rest) -> T:
-        result: T = cached(text, *rest) if len(text) < 4096 else function(text, *rest)
-        return result
+    def cached(*arguments: *Arguments) -> T:
+        size = 0
+        for text in arguments:
+            size += len(text) if type(text) is bytes else 0
+        return (short if size < 4096 else medium if size < 32768 else long)(*arguments)
 
-    return choose
+    return cached
 
 
 def encode(fields: Fields) -> bytes:
     return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS)
 
 
-def decode(line: bytes) -> dict[str, Any]:
+def decode(line: bytes, kind: str = "job") -> dict[str, Any]:
     """Read a line of a spec, or a definition. Raises UnknownFeature, or ValueError if it is damaged."""
-    return _known(orjson.loads(line))
+    return _known(orjson.loads(line), kind)
 
 
 def check_arguments(line: bytes) -> None:
@@ -86,7 +90,7 @@ def job_of(job_id: str, spec: bytes) -> Job:
     return Job.parse({"id": job_id, **decode(schedule), **decode(settings), **decode(arguments or b"{}")})
 
 
-@cached_if_short
+@cached_by_text
 def schedule_of(line: bytes) -> Schedule:
     try:
         return Schedule(decode(line))
@@ -99,27 +103,28 @@ def merge(line: bytes, group: bytes, host: bytes, recurring: bool) -> dict[str, 
     job = decode(line)
     fields = job | {"recurring": recurring}
     if "group" in job:
-        group_fields = decode(group)
+        group_fields = decode(group, "group")
         check_with_group(job, group_fields)
         fields |= inherited(job, group_fields)
     if "host" in job:
-        fields["host"] = decode(host)
+        fields["host"] = decode(host, "host")
     return fields
 
 
-@cached_if_short
-def settings_of(line: bytes) -> RunSettings:
-    """Read the first line of a call."""
+@cached_by_text
+def settings_of(line: bytes, host: bytes | None) -> RunSettings:
+    """Read the first line of a call, with the present definition of its host, which is empty if that is gone."""
     fields = orjson.loads(line)
     _known({name: value for name, value in fields.items() if name != "recurring"})
-    _known(fields.get("host", {}))
+    if host is not None:
+        fields["host"] = decode(host, "host") if host else None
     return RunSettings(fields)
 
 
-def _known(fields: Any) -> dict[str, Any]:
+def _known(fields: Any, kind: str = "job") -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise ValueError("it is not a JSON object")
-    if (feature := unknown_feature(fields)) is None:
+    if (feature := unknown_feature(fields, kind)) is None:
         return fields
     if not re.fullmatch(r"[\w.=-]{1,60}", feature):
         raise ValueError("it has a field that no release could have written")

@@ -27,12 +27,13 @@ async def read(store: Store) -> Stats:
     working = [node for node in all_nodes if node.working]
     handlers = {name for node in working for name in node.handlers}
 
-    def queue(name: str, ready: int, waiting: int, since_ms: int, has_features: int) -> Queue:
+    def queue(name: str, ready: int, waiting: int, since_ms: int, lacking: bytes) -> Queue:
         target = target_of_queue(name)  # It is None if only the nodes of a later release can tell.
         has_target = (
             bool(working) if target is None or target.on_every_node else name.partition(":")[2] in handlers
         )
-        return Queue(name, ready, waiting, from_ms(since_ms), has_target and bool(has_features))
+        needs = text(lacking) if lacking and not target_of_queue(text(lacking)) else None
+        return Queue(name, ready, waiting, from_ms(since_ms), has_target and not lacking, needs)
 
     emptied_ms, oldest_wait_ms = numbers.pop("emptied_ms"), numbers.pop("oldest_wait_ms")
     return Stats(

@@ -45,5 +45,5 @@ def choose(
     in_turn = misfire == "all" and (late or (count > 1 and not overlaps))
     if count <= keep:
         return Choice(fire_ms, True, late=late, in_turn=in_turn)
-    _, fires = schedule.due(fire_ms, now_ms, shift_ms, keep + 1)
+    _, fires = schedule.due(fire_ms, now_ms, shift_ms, keep + 1, 2)
     return Choice(fires[1], True, count - keep, fires[0], late, in_turn)

@@ -5,8 +5,10 @@ The schedule's kind supplies a rule, which is a series of instants. `start`, `en
 job's *shift*, which is the same for all of its fires.
 """
 
+import sys
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from copy import copy
 from hashlib import blake2b
 from operator import itemgetter
 
@@ -34,9 +36,10 @@ class Schedule:
         self._fields = fields
         self._kind = kind = kind_of(fields)
         self._rule = kind.rule(fields) if kind.rule else None
-        self._once_ms = kind.instant_ms(fields) if kind.instant_ms else None
+        self.once_ms = kind.instant_ms(fields) if kind.instant_ms else None
         self.recurring = self._rule is not None
         self.manual = kind.manual
+        self.anchored = kind.anchored
         self.max_runs: int = fields.get("max_runs", 0)
         self._jitter_ms = duration_ms(fields["jitter"]) if "jitter" in fields else 0
         self._start_ms = instant_ms(fields["start"]) if "start" in fields else None
@@ -44,17 +47,16 @@ class Schedule:
         if "end" in fields:
             last_ms = min(last_ms, instant_ms(fields["end"]))
         first_ms = self._start_ms or 0
+        self._windows = [(first_ms, last_ms + 1)] if first_ms <= last_ms else []
         if "exclude" in fields:
-            self._windows = _open_windows(first_ms, last_ms + 1, fields["exclude"], zone_of(fields))
-        else:
-            self._windows = [(first_ms, last_ms + 1)] if first_ms <= last_ms else []
+            self._windows = _cut(self._windows, _excluded(fields["exclude"], zone_of(fields)))
         # Where the last search began and the fire it found, for the next job that asks the same.
         # They are one tuple so that another thread never sees half of an update.
         self._last_search = (0, -1)
 
     @property
     def rule_key(self) -> str:
-        """Text that identifies the rule. After an edit that leaves it unchanged, a job can `resume`."""
+        """Text that identifies the rule. An edit that leaves it unchanged only changes bounds or jitter."""
         kind = self._kind
         return f"{kind.field}|{kind.identify(self._fields)}" if kind.identify else ""
 
@@ -67,36 +69,77 @@ class Schedule:
 
     def first(self, now_ms: int, shift_ms: int) -> int | None:
         """The first fire of a job stored at `now_ms`. Only that of a one-off can be in the past."""
-        if self._once_ms is not None:
-            window = self._window_from(self._once_ms)
-            return self._once_ms + shift_ms if window and window[0] <= self._once_ms else None
+        if self.once_ms is not None:
+            window = self._window_from(self.once_ms)
+            return self.once_ms + shift_ms if window and window[0] <= self.once_ms else None
         start_ms = self._start_ms
         if start_ms is None:
             anchor_ms = now_ms
             # An anchored series starts now. Any other may have a past fire that the shift puts ahead.
-            from_ms = now_ms + 1 if self._kind.anchored else now_ms - shift_ms + 1
+            from_ms = now_ms + 1 if self.anchored else now_ms - shift_ms + 1
         else:
             anchor_ms = start_ms
             from_ms = start_ms if start_ms + shift_ms >= now_ms else now_ms - shift_ms + 1
         return self._next_fire(from_ms, anchor_ms, shift_ms)
 
-    def resume(self, now_ms: int, shift_ms: int, pending_ms: int | None, done_ms: int | None) -> int | None:
-        """The next fire of a job after an edit that kept its rule but changed its bounds or jitter.
+    def take_over(
+        self,
+        old: "Schedule",
+        edit_ms: int,
+        shift_ms: int,
+        pending_ms: int | None,
+        done_ms: int | None,
+        created_ms: int,
+    ) -> int | None:
+        """The first fire of a job that had the `old` schedule until `edit_ms`, and has had all its fires by then.
 
         `pending_ms` and `done_ms` are the fire that it was waiting for and its last one, without the shift.
         """
-        anchor_ms = done_ms if pending_ms is None else pending_ms
-        if self._once_ms is not None or anchor_ms is None:
-            return None if done_ms is not None and done_ms == self._once_ms else self.first(now_ms, shift_ms)
-        from_ms = max(min(pending_ms or LAST_MS, now_ms + 1), (done_ms or 0) + 1)
-        return self._next_fire(from_ms, anchor_ms, shift_ms)
+        keeps_rule, anchor_ms = old.rule_key == self.rule_key, done_ms if pending_ms is None else pending_ms
+        if not (self.recurring and old.recurring):
+            return None if done_ms is not None and done_ms == self.once_ms else self.first(edit_ms, shift_ms)
+        if keeps_rule and anchor_ms is not None:  # The fires keep their identity, and an interval its rhythm.
+            from_ms = max(min(pending_ms or LAST_MS, edit_ms + 1), (done_ms or 0) + 1)
+            return self._next_fire(from_ms, anchor_ms, shift_ms)
+        if self.anchored and self._start_ms is None:
+            # An interval counts from the last fire, or each edit would put the next one off again.
+            since_ms = created_ms if done_ms is None else done_ms
+            fire_ms = self._next_fire(since_ms + 1, since_ms, shift_ms)
+            is_past = fire_ms is not None and fire_ms < edit_ms
+            return self._next_fire(edit_ms - shift_ms, edit_ms - shift_ms, shift_ms) if is_past else fire_ms
+        from_ms, anchor_ms = edit_ms - shift_ms + 1, self._start_ms or 0
+        if (
+            pending_ms is not None
+            and pending_ms < from_ms
+            and self._next_fire(pending_ms, anchor_ms, 0) == pending_ms
+        ):
+            from_ms = pending_ms  # Both rules have the fire that the old jitter was delaying.
+        return self._next_fire(max(from_ms, (done_ms or 0) + 1), anchor_ms, shift_ms)
+
+    def without(self, instants_ms: Collection[int], *, after_ms: int = LAST_MS) -> "Schedule":
+        """The same schedule, less some instants and all that follow `after_ms`. They have no shift."""
+        if not instants_ms and after_ms >= LAST_MS:
+            return self
+        gaps = [*((instant_ms, instant_ms + 1) for instant_ms in instants_ms), (after_ms + 1, LAST_MS + 2)]
+        rest = copy(self)
+        rest._windows, rest._last_search = _cut(self._windows, gaps), (0, -1)
+        return rest
+
+    def first_from(self, from_ms: int, fire_ms: int, shift_ms: int) -> int | None:
+        """The first fire at or after `from_ms`, of a job that has the fire `fire_ms`."""
+        return self._next_fire(from_ms - shift_ms, fire_ms - shift_ms, shift_ms)
 
     def after(self, fire_ms: int, shift_ms: int) -> int | None:
         """The fire that follows a fire."""
         return self._next_fire(fire_ms - shift_ms + 1, fire_ms - shift_ms, shift_ms)
 
-    def due(self, fire_ms: int, until_ms: int, shift_ms: int, keep: int) -> tuple[int, list[int]]:
-        """How many fires lie from the fire `fire_ms` to `until_ms` inclusive, and the last `keep` of them."""
+    def due(
+        self, fire_ms: int, until_ms: int, shift_ms: int, keep: int, most: int = sys.maxsize
+    ) -> tuple[int, list[int]]:
+        """How many fires lie from the fire `fire_ms` to `until_ms` inclusive, and the last `keep` of them.
+
+        Only the first `most` of those are listed.
+        """
         next_ms = self.after(fire_ms, shift_ms)
         if next_ms is None or next_ms > until_ms:
             return 1, [fire_ms] if keep else []
@@ -105,7 +148,9 @@ class Schedule:
         if not keep:
             return total, []
         fires = [fire_ms if total <= keep else self._nth_last_ms(keep, anchor_ms, end_ms) + shift_ms]
-        while len(fires) < min(keep, total) and (next_ms := self.after(fires[-1], shift_ms)) is not None:
+        while (
+            len(fires) < min(keep, total, most) and (next_ms := self.after(fires[-1], shift_ms)) is not None
+        ):
             fires.append(next_ms)
         return total, fires
 
@@ -118,7 +163,7 @@ class Schedule:
         while self._rule and fire_ms is not None and (window := self._window_from(fire_ms)):
             fire_ms = self._rule.next_ms(max(fire_ms, window[0]), anchor_ms)
             if fire_ms is not None and fire_ms < window[1]:
-                if not self._kind.anchored:  # Otherwise the answer holds for this job alone.
+                if not self.anchored:  # Otherwise the answer holds for this job alone.
                     self._last_search = (from_ms, fire_ms)
                 return fire_ms + shift_ms
         return None
@@ -148,17 +193,25 @@ class Schedule:
         return from_ms
 
 
-def _open_windows(from_ms: int, end_ms: int, exclude: Iterable[str], zone: str) -> list[Window]:
-    """What is left of the bounds once the excluded local dates are cut out, in order."""
-    windows = []
-    for first, last in sorted(map(parse_dates, exclude)):
-        closes_ms = min(_midnight_ms(first.toordinal(), zone), end_ms)
-        if from_ms < closes_ms:
-            windows.append((from_ms, closes_ms))
-        from_ms = max(from_ms, _midnight_ms(last.toordinal() + 1, zone))
-    if from_ms < end_ms:
-        windows.append((from_ms, end_ms))
-    return windows
+def _cut(windows: list[Window], gaps: Iterable[Window]) -> list[Window]:
+    """What is left of some windows, in order, once the gaps are cut out."""
+    left, gaps, index = [], sorted(gaps), 0
+    for from_ms, end_ms in windows:
+        while index < len(gaps) and gaps[index][0] < end_ms:
+            if from_ms < gaps[index][0]:
+                left.append((from_ms, gaps[index][0]))
+            from_ms = max(from_ms, gaps[index][1])
+            if from_ms >= end_ms:
+                break  # The same gap may reach into the next window.
+            index += 1
+        if from_ms < end_ms:
+            left.append((from_ms, end_ms))
+    return left
+
+
+def _excluded(exclude: Iterable[str], zone: str) -> Iterator[Window]:
+    for first, last in map(parse_dates, exclude):
+        yield _midnight_ms(first.toordinal(), zone), _midnight_ms(last.toordinal() + 1, zone)
 
 
 def _midnight_ms(ordinal: int, zone: str) -> int:

@@ -70,7 +70,13 @@ class StoreAgainstModel(RuleBasedStateMachine):
 
     def join(self):
         session = nodes.Session(self.client.store)
-        self.wait(nodes.join(session, nodes.Registration(session.id.decode(), LEASE_MS), nodes.Report()))
+        self.wait(
+            nodes.join(
+                session,
+                nodes.Registration(session.id.decode(), LEASE_MS, features=frozenset({"handler:work"})),
+                nodes.Report(),
+            )
+        )
         return Node(session, self.model.now_ms)
 
     def is_live(self, node):
@@ -156,7 +162,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
             {job.id for job in model.due() if self.is_live(node)},
         )
         assert claimed == due if model.now_ms >= self.claimed_ms + HIDDEN_MS else claimed <= due
-        planned = runs.Planned(claim, model.now_ms)
+        planned = runs.Planned(claim, model.now_ms, node.session.features)
         plans = planned.plans
         assert all(plan.action == "fire" for plan in plans)
         if plans:

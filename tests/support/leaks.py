@@ -12,20 +12,23 @@ JOB_STATES, RUN_STATES, NODE_STATES = "job_states", "run_states", "nodes"
 
 # For each key, what its fields or members name. None means that they name nothing that can be removed.
 KEYS = {
-    **dict.fromkeys(["meta", "counters", "minutes"]),
-    **dict.fromkeys([JOB_STATES, "spec", "due", "index", "declared", "expiry"], "job"),
+    **dict.fromkeys(["meta", "counters", "minutes", "done", "notices"]),
+    **dict.fromkeys(
+        [JOB_STATES, "spec", "due", "index", "declared", "expiry", "expiry_succeeded", "left_jobs"], "job"
+    ),
     **dict.fromkeys(["failing", "failed", "last_failure"], "job"),
-    **dict.fromkeys([RUN_STATES, "calls", "cancels"], "run"),
-    **dict.fromkeys([NODE_STATES, "node_reports", "node_features"], "node"),
+    **dict.fromkeys([RUN_STATES, "calls", "cancels", "damaged_runs"], "run"),
+    **dict.fromkeys([NODE_STATES, "node_reports"], "node"),
     "broken": "record",
     "definitions": "gate",
     "gates": "gate",
     "groups": "group",
     "hosts": "host",
     "queues": "queue",
+    "left": "feature",
     # These outlive their subjects on purpose. A node's pause waits for its restart, and the next node
     # to look clears the others.
-    **dict.fromkeys(["paused_nodes", "manifests", "reopen", "left"]),
+    **dict.fromkeys(["paused_nodes", "manifests", "reopen"]),
 }
 # For each key `<family>:<subject>`, what the subject names, and what the members name.
 KEY_FAMILIES = {
@@ -35,13 +38,17 @@ KEY_FAMILIES = {
     "failing": ("gate", "job"),
     "held": ("gate", "job"),
     "parked": ("barrier", "run"),
-    "left": (None, "job"),
+    "left": ("feature", "job"),
+    "queues": (None, "queue"),
+    "features": ("node", None),
+    "suspects": ("node", "run"),
+    "overruled": ("manifest", None),
     "queue": ("queue", "run"),
     "running": ("node", "run"),
     "orphans": (None, "run"),
     "manifest": ("manifest", None),
 }
-NOTICE_SUFFIXES = ("-failing", "-recovered")
+NOTICE_SUFFIXES = ("-failing", "-recovered", "-paused")
 _KEY = re.compile(r"kcron:\{([^}]+)\}:(.*)", re.S)
 
 
@@ -116,6 +123,7 @@ def _existing(keys):
         # Runs may stay parked at a removed gate for as long as `reopen` tells a node to release them.
         "barrier": gates | {f"limit:{group}" for group in named["group"]} | entries("reopen"),
         "queue": entries("queues") & subjects("queue"),
+        "feature": entries("left") & subjects("left"),
         "node": entries(NODE_STATES),
         "manifest": entries("manifests"),
     }

@@ -26,6 +26,10 @@ class NeedsMigration(StoreError):
     """The namespace is in an earlier format, or is halfway to the present one."""
 
 
+class Full(StoreRefused):
+    """Redis has reached `maxmemory`, and the script has changed nothing."""
+
+
 class Denied(StoreRefused):
     """The Redis user lacks a permission."""
 
@@ -60,7 +64,7 @@ def explain(error: Exception, url: RedisUrl) -> StoreError:
     if isinstance(error, exceptions.NoPermissionError) or _DENIED.search(text):
         return Denied(f"{redis} denies a permission ({text})", "docs/production.md has the ACL rule")
     if isinstance(error, exceptions.OutOfMemoryError) or _FULL.search(text):
-        return StoreRefused(f"{redis} is full, so nothing was stored", "raise maxmemory or free some memory")
+        return Full(f"{redis} is full, so nothing was stored", "raise maxmemory or free some memory")
     if re.search(r"unknown command .EVAL", text):
         return StoreRefused(f"{redis} runs no scripts", "if it is a sentinel, use redis+sentinel://")
     if isinstance(error, exceptions.ResponseError) and not _BUSY.search(text):

@@ -44,12 +44,14 @@ async def eviction_policy(pool: PrimaryPool) -> str | None:
     return (await info(pool, "memory")).get("maxmemory_policy") or await setting(pool, "maxmemory-policy")
 
 
-async def eviction_risk(pool: PrimaryPool) -> str | None:
-    """Why this server may throw jobs away, if it may."""
-    policy = await eviction_policy(pool) or ""
-    if not policy.startswith("allkeys"):
-        return None
-    if ((await info(pool, "memory")).get("maxmemory") or await setting(pool, "maxmemory")) == "0":
+async def eviction_risk(pool: PrimaryPool, memory: dict[str, str] | None = None) -> str | None:
+    """Why this server may throw jobs away, if it may. `memory` is that section of INFO, if it is at hand."""
+    memory = await info(pool, "memory") if memory is None else memory
+    policy = memory.get("maxmemory_policy") or await setting(pool, "maxmemory-policy") or ""
+    if (
+        not policy.startswith("allkeys")
+        or (memory.get("maxmemory") or await setting(pool, "maxmemory")) == "0"
+    ):
         return None
     return f"Redis at {pool.url} has maxmemory-policy {policy}, so it would silently evict jobs when full"
 

@@ -16,7 +16,7 @@ write_even_if_full()
 hset(key.definitions, gate_name, false)
 hset(key.gates, gate_name, false)
 zadd(key[kind .. "s"], name, false)
--- Runs of jobs that have since moved elsewhere may still be parked here.
+-- Runs of jobs that have since moved elsewhere may still be parked here. `take` cancels them.
 gates.reopen_at(gate_name, now)
 if kind == "group" then gates.reopen_at("limit:" .. name, now) end
 return "deleted"

@@ -18,7 +18,8 @@ if manifest == "" then write_unless_full() else write_even_if_full() end
 ensure_epoch()
 if manifest ~= "" then
   nodes.declare(manifest, gate.name, definition)
-  if gate.exists and nodes.any_declares(gate.name, manifest) then return "unchanged" end
+  local is_agreed = old == definition and (switch == "off") == has(gate, GateFlag.DECLARED_OFF)
+  if gate.exists and not is_agreed and not nodes.contest(gate.name, manifest) then return "unchanged" end
   -- A restart must not undo what an operator switched, so a file acts only when its own value changes.
   local off = switch == "off"
   switch = off == has(gate, GateFlag.DECLARED_OFF) and "" or off and "off" or "on"

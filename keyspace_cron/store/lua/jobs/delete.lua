@@ -4,6 +4,7 @@
 -- Returns "deleted", "absent", "declared" or "modified" for each job that it got to; send the rest again.
 local endings = require("endings")
 local jobs = require("jobs")
+local one_offs = require("one_offs")
 
 local MAX_RUN_ID_BYTES = 15000 -- This is about 500 active runs.
 local version, owner, ids = ARGV[1], ARGV[2], { unpack(ARGV, 3) }
@@ -25,6 +26,7 @@ for index, id in ipairs(ids) do
   run_id_bytes = run_id_bytes + (job and #job.runs or 0)
   outcomes[index] = check(id, job)
   if outcomes[index] == "deleted" then endings.remove_job(id) end
+  if outcomes[index] == "deleted" or (not job and owner == "") then one_offs.forget(id) end
   if outcomes[index] == "absent" and owner ~= "" then zadd(key["index:" .. owner], id, false) end
 end
 return outcomes

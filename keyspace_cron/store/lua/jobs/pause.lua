@@ -1,5 +1,6 @@
 -- Pause or resume a job, or all the jobs of a group or a host. It is one write, however many jobs it covers.
--- ARGV: "job", "group" or "host"; its name; until when (ms), or 0 to resume; "hold" to hold fires, or ""
+-- ARGV: "job", "group" or "host"; its name; until when (ms), or 0 to resume; "hold" to hold fires, or "";
+--       "keep" if a pause without an end keeps the end of the present one, and its hold too unless it has its own
 -- Returns "done", or "absent" if there is no such thing.
 local gates = require("gates")
 local jobs = require("jobs")
@@ -10,7 +11,11 @@ local job = kind == "job" and jobs.load(name)
 if not (job or (kind ~= "job" and gate.exists)) then return "absent" end
 write_even_if_full()
 
-gates.pause(gate, until_ms, hold)
+local reason
+if ARGV[5] == "keep" and until_ms == NEVER and gate.paused_until > now then
+  until_ms, hold, reason = gate.paused_until, hold or has(gate, GateFlag.HOLD), gate.reason
+end
+gates.pause(gate, until_ms, hold, reason)
 if job and gate.paused_until > now then
   set_flag(job, JobFlag.GATED, true)
   jobs.save(job)

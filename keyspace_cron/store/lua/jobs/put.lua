@@ -1,29 +1,27 @@
 -- Store jobs, all or none, and arm their first fires.
 -- ARGV: mode ("write", "create", "restore" or "check"), manifest or "", the version that the spec must have
 --       or "", then for each job: its EntryRecord and its spec
--- Returns an outcome for each job, and {position, stored spec, JobRecord} for each one to plan again.
+-- Returns an outcome for each job, and {position, JobRecord} for those whose next fire is still to be worked out.
 --   "created", "changed", "unchanged"   Nothing is stored unless every job has one of these three.
 --   "unknown_group", "unknown_host"     It names one that does not exist.
 --   "declared", "exists", "modified"    A node declares it, "create" found another, or the version differs.
---   "replan"                            It keeps its rule but has new bounds or jitter, so its next fire
---                                       has to be planned from the stored one.
 local EntryRecord = require("EntryRecord")
 local JobRecord = require("JobRecord")
 local gates = require("gates")
+local history = require("history")
 local jobs = require("jobs")
 local nodes = require("nodes")
+local one_offs = require("one_offs")
+local runs = require("runs")
 
+local MAX_EARLIER = 20
+local SCHEDULE_FLAGS = JobFlag.MANUAL + JobFlag.ONE_OFF + JobFlag.NAMED + JobFlag.JITTERED
 local mode, manifest, version = ARGV[1], ARGV[2], ARGV[3]
 local ids = {}
 for position = 1, (#ARGV - 3) / 2 do ids[position] = EntryRecord.first_text(ARGV[2 + 2 * position]) end
 local function given(position) return EntryRecord.view(ARGV[2 + 2 * position]), ARGV[3 + 2 * position] end
 local old_specs = call_for("HMGET", key.spec, ids)
 jobs.load_all(ids)
-
--- The first line of a spec is its schedule.
-local function has_same_schedule(old_spec, spec)
-  return old_spec and old_spec:match("^[^\n]*") == spec:match("^[^\n]*")
-end
 
 local function check(job, old_spec, entry, spec)
   if entry.group ~= "" and not gates.load("group:" .. entry.group).exists then return "unknown_group" end
@@ -32,39 +30,52 @@ local function check(job, old_spec, entry, spec)
   if not job then return "created" end
   if old_spec == spec then return "unchanged" end
   if manifest ~= "" then
-    if nodes.any_declares("job:" .. job.id, manifest) then return "unchanged" end
+    if not nodes.contest("job:" .. job.id, manifest) then return "unchanged" end
   elseif mode == "create" then
     return "exists"
   elseif jobs.is_declared(job) then
     return mode == "restore" and "unchanged" or "declared"
   end
-  local may_keep_rule = job.rule_digest == entry.rule_digest and not has_same_schedule(old_spec, spec)
-  return may_keep_rule and not entry.replanned and mode ~= "check" and "replan" or "changed"
+  return "changed"
 end
 
-local outcomes, to_replan, totals = {}, {}, { created = 0, changed = 0, unchanged = 0 }
+local outcomes, unsettled, totals = {}, {}, { created = 0, changed = 0, unchanged = 0 }
 for position, id in ipairs(ids) do
   local job = jobs.loaded[id]
   local outcome = check(job, old_specs[position], given(position))
   outcomes[position], totals[outcome] = outcome, (totals[outcome] or 0) + 1
-  if outcome == "replan" then
-    to_replan[#to_replan + 1] = { position, old_specs[position], JobRecord.encode(job) }
-  end
 end
-local reply = { outcomes, to_replan }
+local reply = { outcomes, unsettled }
 if mode == "check" or totals.created + totals.changed + totals.unchanged < #ids then return reply end
 
 -- A node must be able to start on a full Redis, or nothing would drain it.
 if manifest == "" and totals.unchanged < #ids then write_unless_full() else write_even_if_full() end
-ensure_epoch()
-local incarnation = totals.created > 0 and call("HINCRBY", key.meta, "incarnation", int(totals.created))
-incarnation = incarnation and incarnation - totals.created
+-- Incarnations follow the clock, so that none is used again after Redis has gone back to an older state.
+local epoch = ensure_epoch()
+local incarnation = math.max(tonumber(call("HGET", key.meta, "incarnation")) or 0, epoch + now_us)
+if totals.created > 0 then hset(key.meta, "incarnation", int(incarnation + totals.created)) end
 
-local function schedule(job, entry)
-  job.rule_digest = entry.rule_digest
-  job.fire_ms = entry.max_runs > 0 and job.run_count >= entry.max_runs and NEVER or entry.fire_ms
-  if job.fire_ms < now - 1000 then set_flag(job, JobFlag.BACKDATED, true) end
-  if job.fire_ms == NEVER then jobs.expire_if_finished(job, false) end
+local function is_done(entry)
+  return has(entry, JobFlag.NAMED) and one_offs.is_done(entry.job_id, entry.anchor_ms)
+end
+
+-- Gives the job the entry's first fire, unless it is a one-off that has already had it.
+local function start_schedule(job, entry)
+  local done = is_done(entry)
+  if done and entry.fire_ms ~= NEVER then job.last_fire_ms = entry.fire_ms end
+  jobs.set_fire(job, done and NEVER or entry.fire_ms, entry.max_runs)
+  if job.fire_ms == NEVER then jobs.expire_if_finished(job, done, entry.keep_ms) end
+end
+
+-- A job from an export is the same job again, so attempts that were under way when it was deleted are its own.
+local function adopt_orphans(job)
+  local orphans = prefix .. "orphans:" .. job.id
+  for _, run in ipairs(runs.load_all(call("ZRANGE", orphans, 0, 999))) do
+    if run.incarnation == job.incarnation then
+      job.runs = job.runs .. run.id .. " "
+      zadd(orphans, run.id, false)
+    end
+  end
 end
 
 local new_job = JobRecord.new({}) -- One table serves for every new job, which is cheaper than making each.
@@ -73,22 +84,72 @@ local function create(entry, spec)
   local job, id = new_job, entry.job_id
   incarnation = incarnation + 1
   job.id, job.incarnation, job.size, job.flags = id, incarnation, #spec, entry.flags
-  job.group, job.host = entry.group, entry.host
-  job.last_fire_ms, job.run_count = entry.last_fire_ms, entry.run_count
+  job.group, job.host, job.anchor_ms, job.runs = entry.group, entry.host, entry.anchor_ms, ""
+  job.last_fire_ms, job.run_count, job.skipped = entry.last_fire_ms, entry.run_count, entry.skipped
+  if entry.incarnation > 0 then
+    job.incarnation = entry.incarnation
+    adopt_orphans(job)
+  end
   if entry.paused_until > now then
     set_flag(job, JobFlag.GATED, true)
-    gates.pause(gates.load("job:" .. id), entry.paused_until, entry.hold)
+    gates.pause(gates.load("job:" .. id), entry.paused_until, entry.hold, entry.pause_reason)
   end
   if jobs.unreadable[id] then hset(key.broken, id, false) end
   if has(job, JobFlag.DECLARED) then
     zadd(key.declared, id, 0)
-    -- One from an export goes on a manifest that no node has, so it is retired unless a node declares it.
-    if manifest == "" then nodes.declare("imported", "job:" .. id, spec) end
+    if manifest == "" then
+      -- One from an export goes on a manifest that no node has, so it is retired unless a node declares it.
+      nodes.declare("imported", "job:" .. id, spec)
+      zadd(key.manifests, "imported", 0)
+    end
   end
-  schedule(job, entry)
+  start_schedule(job, entry)
   jobs.list("index", job, true)
   jobs.arm(id, job.fire_ms ~= NEVER and job.fire_ms)
   jobs.save(job)
+end
+
+-- The old schedule stays in force for the fires that are due by now. The planner deals with those, and then
+-- works out where the new schedule goes on. If very many edits wait for that, the latest ones count as one.
+local function keep_earlier(job, old_line)
+  local _, edits = job.earlier:gsub("\n", "")
+  if edits >= MAX_EARLIER then
+    job.earlier = job.earlier:gsub("%d+( [^\n]*\n)$", int(now) .. "%1")
+  else
+    job.earlier = job.earlier .. int(now) .. " " .. old_line:gsub("%z", "") .. "\n"
+  end
+end
+
+-- A one-off is one piece of work, so giving it another time moves that work, even if it was due.
+local function replace_one_off(job, entry)
+  if has(entry, JobFlag.ONE_OFF) and entry.anchor_ms == job.anchor_ms then
+    if job.fire_ms ~= NEVER then jobs.set_fire(job, entry.fire_ms, entry.max_runs) end
+    return jobs.expire_if_finished(job, not has(job, JobFlag.FAILING), entry.keep_ms)
+  end
+  if job.fire_ms <= now then history.add_not_run(job.id, "rescheduled", 1, job.fire_ms, job.fire_ms, MAX_HISTORY) end
+  one_offs.remember(job)
+  if job.last_fire_ms > now then job.last_fire_ms = -1 end
+  return true
+end
+
+local function change_schedule(job, entry, old_line)
+  jobs.cancel_expiry(job.id)
+  local starts_afresh = true
+  if job.earlier ~= "" then
+    starts_afresh = false
+  elseif has(job, JobFlag.ONE_OFF) then
+    if not replace_one_off(job, entry) then return set_flag(job, band(entry.flags, JobFlag.NAMED), true) end
+  elseif not has(job, JobFlag.MANUAL) then
+    -- The entry's first fire was planned without knowing the job's past, which is right only if that is plain.
+    local has_past = math.min(job.fire_ms, entry.fire_ms) <= now or job.last_fire_ms > now or job.skipped ~= ""
+    starts_afresh = not (has_past or entry.anchored or has(job, JobFlag.JITTERED) or has(entry, JobFlag.JITTERED))
+  end
+  if has(job, JobFlag.ONE_OFF + JobFlag.MANUAL) or has(entry, JobFlag.ONE_OFF) then job.anchor_ms = entry.anchor_ms end
+  set_flag(job, SCHEDULE_FLAGS, false)
+  set_flag(job, band(entry.flags, SCHEDULE_FLAGS), true)
+  if starts_afresh then return start_schedule(job, entry) end
+  keep_earlier(job, old_line)
+  if is_done(entry) then job.skipped = job.skipped .. " " .. int(entry.anchor_ms) end
 end
 
 local function list_everywhere(job, listed)
@@ -105,16 +166,8 @@ local function change(job, entry, old_spec, spec)
     set_flag(job, JobFlag.BROKEN, false)
     hset(key.broken, job.id, false)
   end
-  if has_same_schedule(old_spec, spec) then return end
-  if not entry.keeps_rule then
-    set_flag(job, JobFlag.HELD + JobFlag.CATCHING_UP + JobFlag.BACKDATED, false)
-    set_flag(job, JobFlag.MANUAL, has(entry, JobFlag.MANUAL))
-    if job.last_fire_ms > now then job.last_fire_ms = -1 end -- A skipped fire belongs to the old rule.
-  elseif job.last_fire_ms >= 0 then
-    job.last_fire_ms = job.last_fire_ms + entry.shift_change_ms
-  end
-  zadd(key.expiry, job.id, false)
-  schedule(job, entry)
+  local old_line = (old_spec or ""):match("^[^\n]*") -- The first line of a spec is its schedule.
+  if old_line ~= spec:match("^[^\n]*") then change_schedule(job, entry, old_line) end
 end
 
 -- A job that a file, `sync` or a node takes over stays even when finished. Returns whether anything changed.
@@ -126,7 +179,7 @@ local function adopt(job, entry)
   end
   set_flag(job, band(entry.flags, manifest ~= "" and JobFlag.KEPT + JobFlag.DECLARED or JobFlag.KEPT), true)
   if job.flags == before then return false end
-  zadd(key.expiry, job.id, false)
+  jobs.cancel_expiry(job.id)
   if manifest ~= "" then zadd(key.declared, job.id, 0) end
   return true
 end
@@ -142,6 +195,7 @@ for position, id in ipairs(ids) do
     jobs.revise(job)
     jobs.rearm(job)
     jobs.save(job)
+    if job.earlier ~= "" then unsettled[#unsettled + 1] = { position, JobRecord.encode(job) } end
   end
 end
 return reply

@@ -1,10 +1,10 @@
 -- Read jobs: those that are named, or a page of a listing. It writes nothing.
--- ARGV: how many history rows of each (-1 for all of them and the last failure), then either
+-- ARGV: how many history rows of each (-1 for all), then either
 --       "ids" and the ids, or
 --       "page", the listing, the id to go on after, how many, and three filters that may be "": a state,
 --       text in the id, and a group
 -- Returns the id to go on after or false; {gate name, GateRecord, ...} for the pauses that apply; and for
--- each job {id, state, spec, JobRecord, why it is broken, history rows, {run id, RunRecord, ...}}.
+-- each job {id, state, spec, JobRecord, why it is broken, history rows, last failure, {run id, RunRecord, ...}}.
 local GateRecord = require("GateRecord")
 local JobRecord = require("JobRecord")
 local gates = require("gates")
@@ -19,10 +19,12 @@ local function state_of(job)
   if jobs.is_finished(job) then return "finished" end
   if gates.first_closed(job, job) then return "paused" end
   if job.runs ~= "" then
-    for _, run in ipairs(runs.of(job)) do
+    local active = runs.of(job)
+    for _, run in ipairs(active) do
       if runs.is_running(run) then return "running" end
     end
-    return "waiting"
+    if active[1] then return "waiting" end
+    if job.fire_ms == NEVER then return "broken" end -- No fire will come across its damaged run.
   end
   if has(job, JobFlag.MANUAL) then return "manual" end
   return job.fire_ms < now - OVERDUE_AFTER_MS and "overdue" or "scheduled"
@@ -53,11 +55,10 @@ jobs.load_all(ids)
 local function history_of(id)
   local found = rows ~= 0 and redis.pcall("LRANGE", key["history:"] .. id, "0", int(rows < 0 and -1 or rows - 1))
   if not found or found.err then found = {} end
-  if rows < 0 then found[#found + 1] = call("HGET", key.last_failure, id) or nil end
   return found
 end
 
-local chosen, histories, size = {}, {}, 0
+local chosen, histories, failures, size = {}, {}, {}, 0
 for index, id in ipairs(ids) do
   local job = jobs.loaded[id]
   if (group == "" or not job or job.group == group) and (state == "" or state_of(job) == state) then
@@ -66,8 +67,9 @@ for index, id in ipairs(ids) do
       break
     end
     chosen[#chosen + 1], histories[id] = id, history_of(id)
+    failures[id] = rows ~= 0 and call("HGET", key.last_failure, id)
     -- An active run takes as long to read as a few kilobytes do.
-    size = size + (job and job.size + 50 * #job.runs or 0)
+    size = size + (job and job.size + 50 * #job.runs or 0) + #(failures[id] or "")
     for _, row in ipairs(histories[id]) do size = size + #row end
   end
 end
@@ -81,7 +83,8 @@ for index, spec in ipairs(call_for("HMGET", key.spec, chosen)) do
     local active = job and job.runs ~= "" and runs.with_records(runs.of(job)) or {}
     if job then gates.of(job, job) end -- This loads them for the list of pauses.
     local problem = job_state == "broken" and call("HGET", key.broken, id)
-    found[#found + 1] = { id, job_state, spec, job and JobRecord.encode(job), problem, histories[id], active }
+    local record = job and JobRecord.encode(job)
+    found[#found + 1] = { id, job_state, spec, record, problem, histories[id], failures[id], active }
   end
 end
 

@@ -1,77 +1,93 @@
 -- How runs and jobs end. Every run ends in `end_run`, whatever caused it and whatever stopped it.
-local PlanRecord = require("PlanRecord")
+local RunRecord = require("RunRecord")
+local gates = require("gates")
 local history = require("history")
 local jobs = require("jobs")
+local notices = require("notices")
 local runs = require("runs")
 
-local MAX_RECOVERIES = 2
+local MAX_BLAMES = 2
+local KILLED_NODES = "two of its runs in a row killed their nodes"
 local endings = {}
-
--- A notice is a run with a cause of its own, so it is retried and outlives its node like any other.
--- It belongs to no group or host, is not among its job's runs, and leaves no history.
-local function send_notice(job, run, change)
-  local call_text = run.notify ~= "" and call("HGET", key.calls, run.id)
-  if not call_text then return end
-  local about = { change = change, run_id = run.id, scheduled_ms = int(run.fire_ms), error = run.error }
-  local plan = PlanRecord.new({
-    run_id = run.id .. "-" .. change, cause = "notice", fire_ms = now, target = run.notify,
-    run_flags = RunFlag.RECOVER + RunFlag.UNTIMED,
-  })
-  local notice = runs.new(job, plan, call_text:match("^[^\n]*") .. "\n" .. cjson.encode(about))
-  notice.group, notice.host = "", ""
-  runs.enqueue(notice)
-end
 
 function endings.set_failing(job, run, failing)
   if has(job, JobFlag.FAILING) == failing then return end
   set_flag(job, JobFlag.FAILING, failing)
   jobs.list("failing", job, failing)
-  send_notice(job, run, failing and "failing" or "recovered")
+  notices.send(job, run, failing and "failing" or "recovered")
 end
 
-local function forget_run(run)
-  runs.leave_place(run)
-  runs.loaded[run.id] = false
-  hset(key.run_states, run.id, false)
-  hset(key.calls, run.id, false)
-  if has(run, RunFlag.CANCELLING) then zadd(key.cancels, run.id, false) end
+-- A run that its job lists, but whose record cannot be read, ends as lost. Its id still tells its fire.
+local function end_damaged_run(job, id)
+  local fire, nonce = id:match("^%x+-(%x+)-?(%x*)")
+  local run = RunRecord.new({
+    id = id, job_id = job.id, fire_ms = tonumber(fire or "0", 16), trigger_nonce = tonumber(nonce or "", 16) or 0,
+    history_limit = MAX_HISTORY, error = "the run's record could not be read",
+  })
+  runs.forget_damaged(id)
+  history.add_run(run, "lost")
+  endings.set_failing(job, run, true)
 end
 
--- Drops the runs that have ended or cannot be read from the job's list, and returns the rest.
--- If all of those wait for an earlier run, the first has its turn.
+-- Loads all the job's runs, and returns them. If they all wait for an earlier run, the first has its turn.
 function endings.refresh_runs(job)
-  local active, ids, all_wait = runs.of(job), {}, true
+  local active, ids, queued = runs.of(job), {}, 0
+  for id in job.runs:gmatch("%S+") do
+    if not runs.loaded[id] then end_damaged_run(job, id) end
+  end
   for index, run in ipairs(active) do
-    ids[index], all_wait = run.id .. " ", all_wait and run.place == ""
+    ids[index], queued = run.id .. " ", queued + (run.place == "" and 1 or 0)
   end
   job.runs = table.concat(ids)
-  if active[1] and all_wait then
-    active[1].ready_ms = now
+  if queued > 0 and queued == #active then
+    active[1].ready_ms, queued = now, queued - 1
     runs.enqueue(active[1])
   end
+  set_flag(job, JobFlag.HAS_QUEUED_RUN, queued > 0)
   return active
 end
 
+-- The second run in a row that is found to kill its nodes pauses its job. Another ending clears the job's name.
+local function judge_job(job, run, status)
+  local is_guilty = run.blames >= MAX_BLAMES
+  if is_guilty and has(job, JobFlag.KILLED_NODES) then
+    set_flag(job, JobFlag.GATED, true)
+    gates.pause(gates.load("job:" .. job.id), NEVER, false, KILLED_NODES)
+    run.error = "the job is paused, because " .. KILLED_NODES
+    notices.send(job, run, "paused")
+  end
+  if is_guilty or status ~= "lost" then set_flag(job, JobFlag.KILLED_NODES, is_guilty) end
+end
+
 function endings.end_run(run, status)
-  forget_run(run)
-  if run.cause == "notice" then return end
+  if run.cause == "notice" then return notices.finish(run) end
+  runs.forget(run)
   local job = runs.job_of(run)
   if not job then return zadd(prefix .. "orphans:" .. run.job_id, run.id, false) end
 
   history.add_run(run, status)
-  if status ~= "cancelled" then endings.set_failing(job, run, status ~= "succeeded") end
-  local was_only_run = #job.runs == #run.id + 1
-  if was_only_run then job.runs = "" else endings.refresh_runs(job) end
+  if status ~= "cancelled" then
+    if status ~= "succeeded" or has(job, JobFlag.FAILING) then endings.set_failing(job, run, status ~= "succeeded") end
+    if run.blames > 0 or has(job, JobFlag.KILLED_NODES) then judge_job(job, run, status) end
+  end
+  local first, last = runs.find_in(job, run.id)
+  if first then job.runs = job.runs:sub(1, first - 1) .. job.runs:sub(last + 1) end
+  if has(job, JobFlag.HAS_QUEUED_RUN) then endings.refresh_runs(job) end
   if has(job, JobFlag.POSTPONED) then jobs.rearm(job) end
-  if job.fire_ms == NEVER then jobs.expire_if_finished(job, status == "succeeded") end
+  if job.fire_ms == NEVER then
+    if run.cause == "trigger" then jobs.cancel_expiry(job.id) end -- It may have finished once before.
+    jobs.expire_if_finished(job, status == "succeeded", run.keep_ms)
+  end
   jobs.save(job)
 end
 
--- Gives the run another attempt, unless it was cancelled or its job deleted. Then it ends as `status`.
+-- Gives the run another attempt, unless it is no longer wanted. Then it ends as `status`.
 function endings.try_again(run, status, wait_ms)
   local job = runs.job_of(run)
   if has(run, RunFlag.CANCELLING) then return endings.end_run(run, "cancelled") end
-  if not job and run.cause ~= "notice" then return endings.end_run(run, status) end
+  local is_wanted = job
+  if run.cause == "notice" then is_wanted = not notices.is_superseded(run) end
+  if not is_wanted then return endings.end_run(run, status) end
   run.status, run.ready_ms = status, now + wait_ms
   runs.enqueue(run)
   if job and has(job, JobFlag.POSTPONED) then -- The fire that waits for this run may now supersede it.
@@ -80,11 +96,10 @@ function endings.try_again(run, status, wait_ms)
   end
 end
 
--- Gives the run of a node that has stopped or died to the others. Only a death uses up a recovery.
-function endings.requeue(run, died, reason)
+-- Gives the run of a node that has stopped or died to the others, unless it has been blamed too often.
+function endings.requeue(run, reason)
   run.error = reason
-  if died then run.recoveries = run.recoveries + 1 end
-  if has(run, RunFlag.RECOVER) and run.recoveries <= MAX_RECOVERIES then
+  if has(run, RunFlag.RECOVER) and run.blames < MAX_BLAMES then
     endings.try_again(run, "lost", 0)
   else
     endings.end_run(run, has(run, RunFlag.CANCELLING) and "cancelled" or "lost")
@@ -98,14 +113,23 @@ function endings.remove_job(id)
     jobs.stop_waiting(job)
     jobs.list("index", job, false)
     if has(job, JobFlag.FAILING) then jobs.list("failing", job, false) end
-    for _, run in ipairs(runs.of(job)) do
-      if runs.is_running(run) then zadd(prefix .. "orphans:" .. id, run.id, 0) else forget_run(run) end
+    runs.of(job)
+    for run_id in job.runs:gmatch("%S+") do
+      local run = runs.loaded[run_id]
+      if not run then
+        runs.forget_damaged(run_id)
+      elseif runs.is_running(run) then
+        zadd(prefix .. "orphans:" .. id, run_id, 0)
+      else
+        runs.forget(run)
+      end
     end
   end
   jobs.loaded[id] = false
   jobs.arm(id, false)
+  jobs.cancel_expiry(id)
   for _, name in ipairs({ "spec", "job_states", "broken", "last_failure" }) do hset(key[name], id, false) end
-  for _, name in ipairs({ "index", "failing", "failed", "expiry", "declared" }) do zadd(key[name], id, false) end
+  for _, name in ipairs({ "index", "failing", "failed", "declared" }) do zadd(key[name], id, false) end
   hset(key.gates, "job:" .. id, false)
   zadd(key.reopen, "job:" .. id, false)
   call("UNLINK", key["history:"] .. id)

@@ -4,7 +4,7 @@
 -- when to look at the gate again. A group's limits park runs in the same way, under "limit:<name>".
 local GateRecord = require("GateRecord")
 
-local RATE_SLACK_MS = 10 -- A start that is this late keeps its slot, so that high rates are reached.
+local rate_slack_ms = 10 -- A start that is this late keeps its slot, so that high rates are reached.
 local gates = { loaded = {} }
 
 -- A gate that is absent or unreadable is open, and `exists` is false.
@@ -29,10 +29,10 @@ function gates.reopen_at(name, at_ms)
 end
 
 -- Resuming ends the pause now instead of erasing it, so a fire that fell inside it is still known as paused.
-function gates.pause(gate, until_ms, hold)
+function gates.pause(gate, until_ms, hold, reason)
   if until_ms > now then
     if gate.paused_until <= now then gate.paused_since = now end
-    gate.paused_until = until_ms
+    gate.paused_until, gate.reason = until_ms, reason or ""
     set_flag(gate, GateFlag.HOLD, hold)
   elseif gate.paused_until > now then
     gate.paused_until = now
@@ -62,9 +62,20 @@ function gates.first_closed(job, member)
   end
 end
 
+-- A node that is far from Redis comes for its runs less often, so it has to be given more of them each time.
+function gates.allow_for_round_trip(round_trip_ms)
+  rate_slack_ms = rate_slack_ms + 4 * round_trip_ms
+end
+
+-- Returns "group" or "host" if the run's own no longer exists.
+function gates.first_removed(run)
+  if run.group ~= "" and not gates.load("group:" .. run.group).exists then return "group" end
+  if run.host ~= "" and not gates.load("host:" .. run.host).exists then return "host" end
+end
+
 -- The next instant at which the group's rate allows a start.
 local function next_slot_ms(gate)
-  return gate.next_start_ms >= now - RATE_SLACK_MS and gate.next_start_ms or now
+  return gate.next_start_ms >= now - rate_slack_ms and gate.next_start_ms or now
 end
 
 -- How many more runs the group's limits let start at this instant.
@@ -93,9 +104,9 @@ function gates.count_stop(group)
   gates.save(gate)
 end
 
--- How long the run that has waited longest, for a node or for its group's limits, has been ready.
+-- How long the run or fire that has waited longest, for a node or for its group's limits, has been ready.
 function gates.oldest_wait_ms()
-  local oldest_ms = head(key.queues)
+  local oldest_ms = math.min((head(key.queues)), (head(key.left)))
   for _, name in ipairs(call("ZRANGE", key.reopen, 0, 99)) do
     if name:find("^limit:") then oldest_ms = math.min(oldest_ms, (head(key["parked:" .. name]))) end
   end

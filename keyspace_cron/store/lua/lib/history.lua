@@ -31,20 +31,35 @@ function history.add_not_run(job_id, reason, fires, first_ms, last_ms, limit)
   if is_streak then call("LSET", name, "0", record) else push_row(job_id, record, limit) end
 end
 
+-- Records the fires that a plan passes over, if there are any.
+function history.add_not_run_of(plan)
+  if plan.not_run_count == 0 then return end
+  history.add_not_run(plan.job_id, plan.not_run, plan.not_run_count, plan.not_run_first_ms, plan.not_run_last_ms,
+    plan.history_limit)
+end
+
+-- A row keeps the start of its error's first line, so that a full history of failures stays under 6 KB with the
+-- last failure, which keeps the whole error. The longer that is, the less room it leaves for the rows.
+local function summary(error)
+  local line, most = error:match("^[^\r\n]*"), #error > 1000 and 52 or 120
+  if #line <= most then return line end
+  return line:sub(1, most - 2):match("^(.*)[^\128-\191]") .. "..." -- It cuts before a whole character.
+end
+
 local ended = RowRecord.new({}) -- One table serves for every run's row, which is cheaper than making each.
 
 function history.add_run(run, status)
   ended.status, ended.amount, ended.trigger_nonce = status, run.attempt, run.trigger_nonce
   ended.fire_ms, ended.started_ms, ended.duration_ms = run.fire_ms, run.started_ms, run.duration_ms
-  ended.node, ended.error = run.node, run.error
-  local row = RowRecord.encode(ended)
-  push_row(run.job_id, row, run.history_limit)
+  ended.node, ended.error = run.node, run.error ~= "" and summary(run.error) or ""
+  push_row(run.job_id, RowRecord.encode(ended), run.history_limit)
   count(status, 1)
   local totals = minute_totals()
   totals.runs = totals.runs + 1
   if status == "failed" or status == "timed_out" or status == "lost" then
     totals.failures = totals.failures + 1
-    hset(key.last_failure, run.job_id, row)
+    ended.error = run.error
+    hset(key.last_failure, run.job_id, RowRecord.encode(ended))
     zadd(key.failed, run.job_id, now)
   end
 end

@@ -2,7 +2,7 @@
 local JobRecord = require("JobRecord")
 local gates = require("gates")
 
-local loaded, timers = {}, {}
+local loaded, timers, changed_needs = {}, {}, {}
 local jobs = { loaded = loaded, unreadable = {} }
 
 -- Afterwards jobs.loaded[id] is the job, or false if it is absent or unreadable.
@@ -39,10 +39,30 @@ function jobs.arm(id, at_ms)
   if at_ms and at_ms < wake.due_ms then wake.due_ms, wake.due_job = at_ms, id end
 end
 
--- Takes the job out of the sets where it waits for a pause to end, or for a node of a later release.
+-- The job keeps its fire, and waits in "left:<feature>" for a node that has the feature. `left_jobs` notes the
+-- definitions' version that it was planned with, since an edit of its group or host may remove the need.
+function jobs.leave(job, feature, definitions_version)
+  jobs.stop_waiting(job)
+  job.needs, changed_needs[feature] = feature, true
+  jobs.arm(job.id, false)
+  jobs.save(job)
+  zadd(key["left:" .. feature], job.id, math.min(job.fire_ms, now))
+  zadd(key.left_jobs, job.id, (job.group ~= "" or job.host ~= "") and definitions_version or NEVER)
+  wake.due_ms = 0
+  return "left"
+end
+
+-- Takes an id out of the sets of jobs that were left for a feature.
+function jobs.unleave(id, feature)
+  zadd(key["left:" .. feature], id, false)
+  zadd(key.left_jobs, id, false)
+  changed_needs[feature] = true
+end
+
+-- Takes the job out of the sets where it waits for a pause to end, or for another node.
 function jobs.stop_waiting(job)
   if job.needs ~= "" then
-    zadd(key["left:" .. job.needs], job.id, false)
+    jobs.unleave(job.id, job.needs)
     job.needs = ""
   end
   if not has(job, JobFlag.HELD) then return end
@@ -51,13 +71,19 @@ function jobs.stop_waiting(job)
   end
 end
 
+-- When a node has to look at the job. After an edit of its schedule, that is at once.
+function jobs.due_ms(job)
+  return job.earlier == "" and job.fire_ms or math.min(job.fire_ms, now)
+end
+
 -- Arms the job for its next fire. If something should still stop that fire, `commit` finds it again.
 function jobs.rearm(job)
   if job.needs ~= "" or has(job, JobFlag.HELD + JobFlag.POSTPONED) then
     jobs.stop_waiting(job)
     set_flag(job, JobFlag.POSTPONED, false)
   end
-  jobs.arm(job.id, job.fire_ms ~= NEVER and not has(job, JobFlag.RETIRED) and job.fire_ms)
+  local at_ms = jobs.due_ms(job)
+  jobs.arm(job.id, at_ms ~= NEVER and not has(job, JobFlag.RETIRED) and at_ms)
 end
 
 -- Adds the job to a listing ("index" or "failing") and to its group's and host's, or removes it.
@@ -69,7 +95,7 @@ function jobs.list(listing, job, listed)
 end
 
 function jobs.is_finished(job)
-  return job.fire_ms == NEVER and job.runs == "" and not has(job, JobFlag.MANUAL)
+  return job.fire_ms == NEVER and job.runs == "" and job.earlier == "" and not has(job, JobFlag.MANUAL)
 end
 
 -- Whether a node's own files define the job, so that nobody else may change it.
@@ -77,10 +103,17 @@ function jobs.is_declared(job)
   return has(job, JobFlag.DECLARED) and not has(job, JobFlag.RETIRED)
 end
 
-function jobs.expire_if_finished(job, succeeded)
-  if jobs.is_finished(job) and not has(job, JobFlag.KEPT) then
-    zadd(key.expiry, job.id, now + (succeeded and 1 or 30) * DAY_MS)
-  end
+-- `keep_ms` is the job's `keep_finished`, or -1. Jobs that succeeded are listed apart, as they can go early.
+function jobs.expire_if_finished(job, succeeded, keep_ms)
+  if not jobs.is_finished(job) or has(job, JobFlag.KEPT) then return end
+  if keep_ms < 0 then keep_ms = (succeeded and 1 or 30) * DAY_MS end
+  zadd(succeeded and key.expiry_succeeded or key.expiry, job.id, now + keep_ms)
+  if succeeded then count("finished", 1) end
+end
+
+function jobs.cancel_expiry(id)
+  zadd(key.expiry, id, false)
+  zadd(key.expiry_succeeded, id, false)
 end
 
 function jobs.retire(job)
@@ -90,20 +123,48 @@ function jobs.retire(job)
   jobs.save(job)
   zadd(key.expiry, job.id, now + 30 * DAY_MS)
   zadd(key.declared, job.id, false)
-  count("roster_changes", 1)
 end
 
 -- Moves the job past a fire. Whatever delayed that fire does not apply to the next one.
-function jobs.advance(job, fire_ms, next_ms)
+function jobs.advance(job, plan, next_ms)
   if has(job, JobFlag.HELD + JobFlag.BACKDATED) then
     jobs.stop_waiting(job)
     set_flag(job, JobFlag.HELD + JobFlag.BACKDATED, false)
   end
-  job.last_fire_ms, job.fire_ms = fire_ms, next_ms
+  job.last_fire_ms, job.fire_ms, job.skipped = plan.fire_ms, next_ms, plan.skipped
   jobs.revise(job)
   jobs.rearm(job)
-  if next_ms == NEVER then jobs.expire_if_finished(job, false) end
+  if next_ms == NEVER then jobs.expire_if_finished(job, false, plan.keep_ms) end
   jobs.save(job)
+end
+
+-- Gives the job a next fire that does not follow from its last one. It does not arm or save the job.
+function jobs.set_fire(job, fire_ms, max_runs)
+  jobs.stop_waiting(job)
+  set_flag(job, JobFlag.HELD + JobFlag.CATCHING_UP + JobFlag.BACKDATED, false)
+  job.fire_ms = max_runs > 0 and job.run_count >= max_runs and NEVER or fire_ms
+  if job.fire_ms < now - 1000 then set_flag(job, JobFlag.BACKDATED, true) end
+end
+
+function jobs.reschedule(job, plan, earlier)
+  jobs.set_fire(job, plan.next_ms, plan.max_runs)
+  job.last_fire_ms, job.skipped, job.earlier = plan.fire_ms, plan.skipped, earlier
+  jobs.revise(job)
+  jobs.rearm(job)
+  jobs.expire_if_finished(job, false, plan.keep_ms)
+  jobs.save(job)
+  return "rescheduled"
+end
+
+-- `left` has each feature that jobs wait for, scored by the earliest of their fires.
+on_flush[#on_flush + 1] = function()
+  if not next(changed_needs) then return end
+  for feature in pairs(changed_needs) do
+    local first_ms = head(key["left:" .. feature])
+    zadd(key.left, feature, first_ms < NEVER and first_ms)
+  end
+  changed_needs = {}
+  write_gathered()
 end
 
 -- A key lives through the millisecond of its deadline, hence one less. A past deadline would bring no event.

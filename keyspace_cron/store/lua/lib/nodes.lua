@@ -48,15 +48,24 @@ function nodes.ask_again_ms(node)
 end
 
 -- A node's silence proves nothing while the observer could not reach Redis either, so it is counted only
--- from `steady_ms`, since when the observer has been connected.
+-- from `steady_ms`, since when the observer has been connected. A node's own is later than its last beat if
+-- `join` has given it time to come back.
 function nodes.is_dead(node, steady_ms)
-  return has(node, NodeFlag.DEAD) or math.max(node.beat_ms, steady_ms) + node.lease_ms <= now
+  return has(node, NodeFlag.DEAD) or math.max(node.beat_ms, node.steady_ms, steady_ms) + node.lease_ms <= now
 end
 
--- Whether the node's release knows a feature: a field of jobs, or a choice for one.
+-- Whether the node has a feature: one of its handlers, or a field or a choice that its release knows.
 function nodes.knows(node, feature)
-  node.features = node.features or " " .. (call("HGET", key.node_features, node.id) or "") .. " "
-  return node.features:find(" " .. feature .. " ", 1, true) ~= nil
+  return call("ZSCORE", key["features:" .. node.id], feature) ~= false
+end
+
+local all_nodes
+function nodes.any_knows(feature)
+  all_nodes = all_nodes or nodes.load_all()
+  for _, node in ipairs(all_nodes) do
+    if nodes.is_live(node) and nodes.knows(node, feature) then return true end
+  end
+  return false
 end
 
 -- A manifest is the set of gate names that one version of a service declares. The newest comes first.
@@ -75,10 +84,8 @@ function nodes.live_manifests()
   return manifests
 end
 
--- Whether a live node declares that name. With `newer_than`, only manifests newer than that one count.
-function nodes.any_declares(name, newer_than)
+function nodes.any_declares(name)
   for _, manifest in ipairs(nodes.live_manifests()) do
-    if manifest == newer_than then return false end
     if call("HEXISTS", key["manifest:" .. manifest], name) == 1 then return true end
   end
   return false
@@ -86,7 +93,25 @@ end
 
 function nodes.declare(manifest, name, definition)
   hset(key["manifest:" .. manifest], name, redis.sha1hex(definition):sub(1, 8))
-  zadd(key.manifests, manifest, 0)
+end
+
+-- Settles whose definition of a name holds, now that this manifest has another one than is stored: the newest
+-- live node's does. "overruled:<manifest>" notes the manifests that it has lost to, because only when one of
+-- those goes do its nodes have to declare again. Returns whether this manifest has won.
+function nodes.contest(name, manifest)
+  local is_older = false
+  for _, other in ipairs(nodes.live_manifests()) do
+    if other == manifest then
+      is_older = true
+    elseif call("HEXISTS", key["manifest:" .. other], name) == 1 then
+      if not is_older then
+        zadd(key["overruled:" .. manifest], other, 0)
+        return false
+      end
+      zadd(key["overruled:" .. other], manifest, 0)
+    end
+  end
+  return true
 end
 
 -- Returns a manifest that no live node has, if there is one.

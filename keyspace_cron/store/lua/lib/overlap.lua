@@ -1,15 +1,31 @@
 -- What a job's active runs mean for a new one. Fires and triggers both make their runs here.
 local endings = require("endings")
 local history = require("history")
+local nodes = require("nodes")
 local runs = require("runs")
 
 local MAX_OVERLAPPING = 100
 local overlap = {}
 
--- A run that waits for a misspelt handler, say, would block the corrected job for ever.
+-- A run that waits for a misspelt handler, or for a release that was rolled back, would block its job for ever.
 local function is_stranded(run, job, plan)
-  return not runs.is_running(run) and run.place ~= ""
-    and (run.target ~= plan.target or run.group ~= job.group or run.host ~= job.host)
+  if runs.is_running(run) or run.place == "" then return false end
+  return run.target ~= plan.target or run.group ~= job.group or run.host ~= job.host
+    or (run.needs ~= "" and not nodes.any_knows(run.needs))
+end
+
+local function count_runs(job)
+  local total, at = 0, job.runs:find(" ", 1, true)
+  while at do total, at = total + 1, job.runs:find(" ", at + 1, true) end
+  return total
+end
+
+-- Under overlap=allow a job can have many runs, so this looks at the oldest one at most.
+-- It returns nothing if all of them have to be looked at after all.
+local function decide_quickly(job, plan)
+  if count_runs(job) < MAX_OVERLAPPING then return "run" end
+  local oldest = runs.load_all({ job.runs:match("%S+") })[1]
+  if oldest and not is_stranded(oldest, job, plan) then return plan.one_off and "postpone" or "skip" end
 end
 
 -- Ends the waiting runs that the plan supersedes, and returns what to do with it:
@@ -19,13 +35,14 @@ end
 --   "skip"       Make no run.
 function overlap.decide(job, plan)
   if job.runs == "" then return "run" end
-  local before = runs.of(job)
-  local is_exclusive = plan.overlap ~= "allow" or plan.in_turn or #before >= MAX_OVERLAPPING
-  for _, run in ipairs(before) do
-    if run.id == plan.run_id then return "skip" end
+  if runs.find_in(job, plan.run_id) then return "skip" end
+  local decision = plan.overlap == "allow" and not plan.in_turn and decide_quickly(job, plan)
+  if decision then return decision end
+
+  for _, run in ipairs(runs.of(job)) do
     if plan.overlap == "skip" and has(run, RunFlag.RETRYING) and not plan.in_turn then
       endings.end_run(run, run.status)
-    elseif is_exclusive and is_stranded(run, job, plan) then
+    elseif is_stranded(run, job, plan) then
       run.error = "it was still waiting when the job fired with another target, group or host"
       endings.end_run(run, "cancelled")
     end
@@ -38,15 +55,19 @@ function overlap.decide(job, plan)
   return plan.one_off and "postpone" or "skip" -- Skipping a one-off would lose it.
 end
 
--- Acts on "run", "queue" or "skip". Returns the new run if the caller has to give it a place.
+local new_run = {} -- One table serves for every new run, which is cheaper than making each.
+
+-- Acts on "run", "queue" or "skip". Returns the new run if the caller has to give it a place, at once.
 function overlap.carry_out(decision, job, plan, call_text)
   if decision == "skip" then
     history.add_not_run(job.id, "overlap", 1, plan.fire_ms, plan.fire_ms, plan.history_limit)
     return nil
   end
-  local run = runs.new(job, plan, call_text)
+  local run = runs.new(job, plan, call_text, new_run)
+  if has(job, JobFlag.KILLED_NODES) then set_flag(run, RunFlag.APART, true) end
   job.runs = job.runs .. run.id .. " "
   if decision == "run" then return run end
+  set_flag(job, JobFlag.HAS_QUEUED_RUN, true)
   runs.save(run)
 end
 

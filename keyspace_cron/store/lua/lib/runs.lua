@@ -14,6 +14,19 @@ function runs.save(run)
   hset(key.run_states, run.id, RunRecord.encode(run))
 end
 
+function runs.forget_damaged(id)
+  hset(key.run_states, id, false)
+  hset(key.calls, id, false)
+  hset(key.broken, "run:" .. id, false)
+  zadd(key.damaged_runs, id, false)
+end
+
+-- The record does not tell whose run it was. It is reported for a day, or until its job comes across it.
+local function set_aside(id)
+  hset(key.broken, "run:" .. id, "the run's record cannot be read")
+  zadd(key.damaged_runs, id, now + DAY_MS)
+end
+
 -- Returns the runs that exist and can be read, and loads their jobs. Other ids are taken out of `place`.
 function runs.load_all(ids, place)
   local found, job_ids = {}, {}
@@ -29,7 +42,7 @@ function runs.load_all(ids, place)
       found[#found + 1], job_ids[#job_ids + 1] = run, run.job_id
     elseif place then
       zadd(key[place], id, false)
-      if record then hset(key.broken, "run:" .. id, "the run's record cannot be read") end
+      if record then set_aside(id) end
     end
   end
   jobs.load_all(job_ids)
@@ -42,6 +55,12 @@ function runs.of(job)
   return runs.load_all(ids)
 end
 
+-- Returns where the run's id starts and ends in its job's list, if it is there.
+function runs.find_in(job, id)
+  local first, last = (" " .. job.runs):find(" " .. id .. " ", 1, true)
+  return first, last and last - 1
+end
+
 -- Returns the run's job, unless that was deleted. A new job with the same id is another incarnation.
 function runs.job_of(run)
   local job = jobs.loaded[run.job_id]
@@ -52,15 +71,28 @@ function runs.is_running(run)
   return band(run.flags, RunFlag.RUNNING) ~= 0
 end
 
--- A queue is named for its target. Runs that need a feature of a later release have a queue of their own.
+-- A queue is named for its target. Runs that need a feature of a later release have queues of their own, and so
+-- have suspects that are kept apart; nodes/reap.lua explains those.
 local function queue_of(run)
-  return run.needs == "" and run.target or "needs " .. run.needs .. " " .. run.target
+  local name = run.needs == "" and run.target or "needs " .. run.needs .. " " .. run.target
+  return has(run, RunFlag.APART) and "apart " .. name or name
 end
 
--- Returns the target of a queue, and the feature that its runs need, if any.
+-- Returns the target of a queue, the feature that its runs need if any, and whether they are kept apart.
 function runs.parse_queue(name)
-  local feature, target = name:match("^needs (%S+) (.*)")
-  return target or name, feature
+  local rest = name:match("^apart (.*)")
+  local feature, target = (rest or name):match("^needs (%S+) (.*)")
+  return target or rest or name, feature, rest ~= nil
+end
+
+function runs.scheme_of(name)
+  return name:match("^[^: ]*")
+end
+
+-- A suspect is kept apart for 5 s at first, and three times as long after each further death. So even a slow
+-- killer is found in the end, and long runs that are innocent do not have to wait for each other to finish.
+function runs.apart_until_ms(run)
+  return has(run, RunFlag.APART) and now + 5000 * 3 ^ math.min(math.max(run.recoveries - 2, 0), 12) or 0
 end
 
 -- Notes that the queue's first run may be another now, so that `queues` is brought up to date.
@@ -74,10 +106,22 @@ function runs.leave_place(run)
   if runs.is_running(run) then
     run.flags = run.flags - RunFlag.RUNNING
     if run.group ~= "" then gates.count_stop(run.group) end
-  elseif run.place == "queue:" .. queue_of(run) then
-    changed_queues[queue_of(run)] = true
+    if run.recoveries > 0 or has(run, RunFlag.APART) then
+      zadd(key["suspects:" .. run.place:sub(#"running:" + 1)], run.id, false)
+      announce_take(now)
+    end
+  elseif run.place:find("^queue:") then
+    changed_queues[run.place:sub(#"queue:" + 1)] = true
   end
   run.place = ""
+end
+
+function runs.forget(run)
+  runs.leave_place(run)
+  loaded[run.id] = false
+  hset(key.run_states, run.id, false)
+  hset(key.calls, run.id, false)
+  if has(run, RunFlag.CANCELLING) then zadd(key.cancels, run.id, false) end
 end
 
 local function move(run, place)
@@ -105,18 +149,23 @@ function runs.start(run, node)
   run.flags = run.flags + RunFlag.RUNNING
   run.attempt, run.started_ms, run.duration_ms, run.node = run.attempt + 1, now, 0, node.name
   if run.group ~= "" then gates.count_start(run.group) end
+  if run.recoveries > 0 or has(run, RunFlag.APART) then
+    zadd(key["suspects:" .. node.id], run.id, runs.apart_until_ms(run))
+  end
   runs.save(run)
 end
 
 -- Makes the run of a plan, in no place yet. Its call is the definition that it keeps, which Lua never decodes.
-function runs.new(job, plan, call_text)
+-- It may be given the table of an earlier new run to use again.
+function runs.new(job, plan, call_text, reused)
+  local run = RunRecord.new(reused or {})
   hset(key.calls, plan.run_id, call_text)
-  return RunRecord.new({
-    id = plan.run_id, cause = plan.cause, trigger_nonce = plan.trigger_nonce, fire_ms = plan.fire_ms,
-    target = plan.target, notify = plan.notify, history_limit = plan.history_limit, flags = plan.run_flags,
-    job_id = job.id, incarnation = job.incarnation, group = job.group, host = job.host,
-    size = #call_text, ready_ms = now, attempt = 0, place = "", needs = "",
-  })
+  run.id, run.cause, run.trigger_nonce, run.fire_ms = plan.run_id, plan.cause, plan.trigger_nonce, plan.fire_ms
+  run.target, run.notify, run.flags = plan.target, plan.notify, plan.run_flags
+  run.history_limit, run.keep_ms = plan.history_limit, plan.keep_ms
+  run.job_id, run.incarnation, run.group, run.host = job.id, job.incarnation, job.group, job.host
+  run.size, run.ready_ms, run.attempt, run.started_ms, run.place, run.node = #call_text, now, 0, 0, "", ""
+  return run
 end
 
 -- Returns {id, record, ...} for a reply.
@@ -126,20 +175,29 @@ function runs.with_records(list)
   return reply
 end
 
--- Returns what a node needs to make attempts: {{id, record, ...}, {call, ...}}.
+-- Returns what a node needs to make attempts: {{id, record, ...}, {call, ...}, {host, definition, ...}}.
+-- An attempt goes to the address that its host has now, which may not be the one in its call.
 function runs.with_calls(list)
-  local ids = {}
-  for index, run in ipairs(list) do ids[index] = run.id end
-  return { runs.with_records(list), call_for("HMGET", key.calls, ids) }
+  local ids, hosts, seen = {}, {}, { [""] = true }
+  for index, run in ipairs(list) do
+    ids[index] = run.id
+    if not seen[run.host] then
+      seen[run.host], hosts[#hosts + 1] = true, run.host
+      hosts[#hosts + 1] = call("HGET", key.definitions, "host:" .. run.host) or ""
+    end
+  end
+  return { runs.with_records(list), call_for("HMGET", key.calls, ids), hosts }
 end
 
 -- `queues` has each queue that holds runs, scored by the time at which its first run is ready.
+-- "queues:<scheme>" has those of one scheme, so that a node need not look through queues that it cannot serve.
 on_flush[#on_flush + 1] = function()
   if not next(changed_queues) then return end
   for name in pairs(changed_queues) do
     local first_ms = head(key["queue:" .. name])
     if first_ms < (tonumber(call("ZSCORE", key.queues, name)) or NEVER) then announce_take(first_ms) end
     zadd(key.queues, name, first_ms < NEVER and first_ms)
+    zadd(key["queues:" .. runs.scheme_of(name)], name, first_ms < NEVER and first_ms)
   end
   changed_queues = {}
   write_gathered()

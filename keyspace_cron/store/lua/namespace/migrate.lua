@@ -6,7 +6,9 @@
 --   {"silent_nodes"}                              Some may be live but cut off by an outage. Call again soon.
 --   {"convert", hash, {{id, record, text}, ...}}  Convert these, and call again.
 --   {"done"}
+local RunRecord = require("RunRecord")
 local nodes = require("nodes")
+local runs = require("runs")
 
 local BATCH = 500
 local RETURN_MS = 4500 -- A live node of 0.1.0 tries to renew its lease at least this often, even in an outage.
@@ -30,6 +32,15 @@ else
   return { "done" }
 end
 
+-- Format 1 had no index of the queues of each scheme, nor of each job's notices.
+local function index_run(id, record)
+  local readable, run = pcall(RunRecord.view, record)
+  if readable and run.place:find("^queue:") then runs.queue_changed(run.target) end
+  if readable and run.cause == "notice" then
+    call("HSET", key.notices, run.job_id, (call("HGET", key.notices, run.job_id) or "") .. " " .. id)
+  end
+end
+
 -- Another process may have moved a record since it was read, so only those that are still there are moved.
 for index = 3, #ARGV, 3 do
   local id, record, text = ARGV[index], ARGV[index + 1], ARGV[index + 2]
@@ -37,6 +48,7 @@ for index = 3, #ARGV, 3 do
     local new_hash, text_hash = unpack(MOVES[converted_hash])
     hset(key[new_hash], id, record)
     if text ~= "" then hset(key[text_hash], id, text) end
+    if converted_hash == "runs" then index_run(id, record) end
   end
 end
 
@@ -52,5 +64,6 @@ end
 
 hset(key.meta, "definitions_version", call("HGET", key.meta, "edits"))
 hset(key.meta, "edits", false)
+hset(key.counters, "roster_changes", false)
 hset(key.meta, "migrating", false)
 return { "done" }

@@ -1,32 +1,30 @@
 -- Read the namespace's totals. It writes nothing.
 -- Returns {name, number, ...}, {counter, value, ...}, {id, why it is set aside, ...}, and for each queue
--- {target, ready runs, all runs, when the first is ready (ms), 0 if it needs a feature that no node knows or 1}.
+-- {target, ready runs, all runs, when the first is ready (ms), a feature that it needs and no live node has or ""}.
+-- Fires that are left for a feature are given like a queue of that name.
 local gates = require("gates")
 local nodes = require("nodes")
 local runs = require("runs")
 
-local all_nodes, running = nodes.load_all(), 0
-for _, node in ipairs(all_nodes) do running = running + call("ZCARD", key[node.place]) end
-
-local function any_node_knows(feature)
-  for _, node in ipairs(all_nodes) do
-    if nodes.may_start(node) and nodes.knows(node, feature) then return true end
-  end
-end
+local running = 0
+for _, node in ipairs(nodes.load_all()) do running = running + call("ZCARD", key[node.place]) end
 
 local queues, scored = {}, call("ZRANGE", key.queues, 0, 199, "WITHSCORES")
 for index = 1, #scored, 2 do
   local queue, target, feature = key["queue:" .. scored[index]], runs.parse_queue(scored[index])
   queues[#queues + 1] = {
     target, call("ZCOUNT", queue, "-inf", int(now)), call("ZCARD", queue), tonumber(scored[index + 1]),
-    (not feature or any_node_knows(feature)) and 1 or 0,
+    feature and not nodes.any_knows(feature) and feature or "",
   }
+end
+scored = call("ZRANGE", key.left, 0, 199, "WITHSCORES")
+for index = 1, #scored, 2 do
+  local feature, fires = scored[index], call("ZCARD", key["left:" .. scored[index]])
+  queues[#queues + 1] = { feature, fires, fires, tonumber(scored[index + 1]), nodes.any_knows(feature) and "" or feature }
 end
 
 local overdue = call("ZCOUNT", key.due, "-inf", int(now - OVERDUE_AFTER_MS))
-for _, feature in ipairs(call("ZRANGE", key.left, 0, 99)) do
-  if not any_node_knows(feature) then overdue = overdue + call("ZCARD", key["left:" .. feature]) end
-end
+if head(key.left) < now - OVERDUE_AFTER_MS then overdue = overdue + call("ZCARD", key.left_jobs) end
 
 return {
   {

@@ -1,6 +1,6 @@
 -- Renew a node's lease, and tell it what needs doing.
 -- ARGV: session, JSON report
--- Returns a text that changes when declared jobs need checking, the sessions found dead, whether there is
+-- Returns a number that changes when the node has to declare its jobs again, the sessions found dead, whether there is
 -- tidying to do, the runs to cancel, and the gauges: jobs, failing jobs, live nodes and the oldest wait (ms).
 local gates = require("gates")
 local nodes = require("nodes")
@@ -13,6 +13,8 @@ write_even_if_full()
 local all, shortest_ms = nodes.load_all(), node.lease_ms
 for _, other in ipairs(all) do shortest_ms = math.min(shortest_ms, other.lease_ms) end
 if now - node.beat_ms > math.max(shortest_ms / 2, math.min(node.lease_ms / 2, 1500)) then node.steady_ms = now end
+-- While its lease was out, other nodes may have retired or overruled its jobs.
+local must_declare = not nodes.is_live(node)
 node.beat_ms = now
 nodes.save(node)
 hset(key.node_reports, node.id, report)
@@ -26,9 +28,26 @@ for _, stored in ipairs(all) do
   if nodes.is_live(other) then live = live + 1 end
 end
 
-local roster = table.concat(nodes.live_manifests(), " ") .. " " .. (call("HGET", key.counters, "roster_changes") or "")
-local untidy = head(key.expiry) <= now or nodes.abandoned_manifest()
+local overruled, newer = key["overruled:" .. node.manifest], {}
+for _, manifest in ipairs(nodes.live_manifests()) do
+  if manifest == node.manifest then break end
+  newer[manifest] = true
+end
+for _, winner in ipairs(call("ZRANGE", overruled, 0, -1)) do
+  if not newer[winner] then
+    must_declare = true
+    zadd(overruled, winner, false)
+  end
+end
+local declaration = call("ZSCORE", key.manifests, node.manifest) or ""
+if node.manifest ~= "" and (must_declare or declaration == "") then
+  declaration = int(now_us)
+  zadd(key.manifests, node.manifest, now_us)
+end
+
+local untidy = math.min((head(key.expiry)), (head(key.expiry_succeeded)), (head(key.damaged_runs))) <= now
+  or nodes.abandoned_manifest()
 return {
-  roster, dead, untidy and 1 or 0, call("ZINTER", 2, key.cancels, key[node.place]),
+  tonumber(declaration) or 0, dead, untidy and 1 or 0, call("ZINTER", 2, key.cancels, key[node.place]),
   call("ZCARD", key.index), call("ZCARD", key.failing), live, gates.oldest_wait_ms(),
 }

@@ -1,27 +1,50 @@
 -- Give a dead node's runs to the others, a batch at a time, and then forget the node.
--- A node leaves by reaping itself.
+-- A node leaves by reaping itself, which is not a death.
 -- ARGV: the caller's session, and the dead node's
 -- Returns "more" if it should be called again or else "done", and how many runs it dealt with.
+--
+-- Any of the runs may have killed the node, so each becomes a suspect. Most deaths have other causes, so after
+-- one they all start again at once. After a second, each is kept apart from other suspects for a while. A run
+-- is blamed only for the death of a node on which it was the only suspect, or the only one being kept apart.
 local endings = require("endings")
 local nodes = require("nodes")
 local runs = require("runs")
 
 local BATCH = 250
-local caller, node = nodes.load(ARGV[1]), nodes.load(ARGV[2])
+local caller, node, has_died = nodes.load(ARGV[1]), nodes.load(ARGV[2]), ARGV[1] ~= ARGV[2]
 if not node then return { "done", 0 } end
-if ARGV[1] ~= ARGV[2] and not (caller and nodes.is_dead(node, caller.steady_ms)) then return { "done", 0 } end
+if has_died and not (caller and nodes.is_dead(node, caller.steady_ms)) then return { "done", 0 } end
 write_even_if_full()
 
-local ids = call("ZRANGE", key[node.place], 0, BATCH - 1)
-for _, run in ipairs(runs.load_all(ids, node.place)) do
-  run.duration_ms = math.min(math.max(node.beat_ms - run.started_ms, 0), 2 ^ 32 - 1)
-  endings.requeue(run, true, "node " .. node.name .. " was lost during the attempt")
+local function find_culprit()
+  local name = key["suspects:" .. node.id]
+  local suspects = call("ZRANGEBYSCORE", name, "(0", "+inf", "LIMIT", 0, 2)
+  if not suspects[1] then suspects = call("ZRANGE", name, 0, 1) end
+  return #suspects == 1 and suspects[1]
 end
-if #ids == BATCH then
+
+local ids = call("ZRANGE", key[node.place], 0, BATCH - 1)
+local is_last_batch = #ids < BATCH
+-- Later batches have lost some of the suspects, so only the first can tell.
+local culprit = has_died and not has(node, NodeFlag.DEAD) and find_culprit()
+if culprit then table.insert(ids, 1, culprit) end
+local total = 0
+for _, run in ipairs(runs.load_all(ids, node.place)) do
+  if run.place == node.place then
+    total, run.duration_ms = total + 1, math.min(math.max(node.beat_ms - run.started_ms, 0), 2 ^ 32 - 1)
+    if has_died then run.recoveries = math.min(run.recoveries + 1, 255) end
+    if run.recoveries >= 2 then set_flag(run, RunFlag.APART, true) end
+    if run.id == culprit and has(run, RunFlag.RECOVER) then run.blames = run.blames + 1 end
+    endings.requeue(run, "node " .. node.name .. " was lost during the attempt")
+  end
+end
+if not is_last_batch then
   set_flag(node, NodeFlag.DEAD, true)
   nodes.save(node)
-  return { "more", #ids }
+  return { "more", total }
 end
-for _, name in ipairs({ "nodes", "node_reports", "node_features" }) do hset(key[name], node.id, false) end
+hset(key.nodes, node.id, false)
+hset(key.node_reports, node.id, false)
+call("UNLINK", key["features:" .. node.id], key["suspects:" .. node.id])
 wake.beat = node.manifest ~= "" -- An older definition of its jobs may be the newest now.
-return { "done", #ids }
+return { "done", total }

@@ -9,7 +9,12 @@ local id, only = ARGV[1], ARGV[2]
 write_even_if_full()
 
 local job = jobs.load(id)
-local found = job and runs.of(job) or runs.load_all({ id })
+local listed = job and job.runs
+local found = job and endings.refresh_runs(job) or runs.load_all({ id })
+if job and job.runs ~= listed then -- It had a damaged run, which has now ended.
+  jobs.expire_if_finished(job, false, -1)
+end
+if job then jobs.save(job) end
 for _, run in ipairs(runs.load_all(call("ZRANGE", prefix .. "orphans:" .. id, 0, 999))) do found[#found + 1] = run end
 if not job and not found[1] then return { "absent", 0 } end
 

@@ -20,23 +20,52 @@ local function answer(...)
 end
 if not nodes.may_start(node) then return answer(nodes.ask_again_ms(node), "") end
 
--- Jobs that other nodes left come back if this node knows the feature that they need. They also come back
--- after any edit of a group or a host, which may have removed the need.
-for _, feature in ipairs(call("ZRANGE", key.left, 0, 99)) do
-  local left = key["left:" .. feature]
-  local ids = members_until(left, nodes.knows(node, feature) and NEVER or gates.definitions_version() - 1, limit)
-  write_even_if_full()
-  jobs.load_all(ids)
-  for _, id in ipairs(ids) do
-    zadd(left, id, false)
-    if jobs.loaded[id] then jobs.rearm(jobs.loaded[id]) end
+-- Jobs that other nodes left come back if this node has the feature that they need.
+local function bring_back_own()
+  local features = call("ZINTER", 2, key["features:" .. node.id], key.left)
+  for index = 1, math.min(#features, limit) do
+    local ids = call("ZRANGE", key["left:" .. features[index]], 0, math.max(math.floor(limit / #features), 1) - 1)
+    jobs.load_all(ids)
+    for _, id in ipairs(ids) do
+      jobs.unleave(id, features[index])
+      if jobs.loaded[id] then jobs.rearm(jobs.loaded[id]) end
+    end
   end
-  flush()
-  if call("EXISTS", left) == 0 then zadd(key.left, feature, false) end
-  if ids[1] then break end
 end
 
-local due = members_until(key.due, until_ms, limit)
+-- They also come back after an edit of their group or host, which may have removed the need.
+local function bring_back_edited()
+  local version = gates.definitions_version()
+  local ids = members_until(key.left_jobs, version - 1, 2 * limit)
+  jobs.load_all(ids)
+  for _, id in ipairs(ids) do
+    local job, is_edited = jobs.loaded[id], false
+    local planned_with = tonumber(call("ZSCORE", key.left_jobs, id))
+    for _, gate in ipairs(job and gates.of(job, job) or {}) do
+      is_edited = is_edited or gate.definitions_version > planned_with
+    end
+    zadd(key.left_jobs, id, job and job.needs ~= "" and version)
+    if is_edited then jobs.rearm(job) end
+  end
+  if ids[1] then wake.due_ms = 0 end -- There may be more.
+end
+
+if call("EXISTS", key.left) == 1 then
+  write_even_if_full()
+  bring_back_own()
+  bring_back_edited()
+  flush()
+end
+
+-- When more is due than one claim holds, the latest fires are claimed along with the earliest. So a job that
+-- comes due behind a backlog is on time, and the backlog still drains in order.
+local due, latest = members_until(key.due, until_ms, limit), {}
+if #due == limit then
+  local backlog_ms = "(" .. call("ZSCORE", key.due, due[limit])
+  latest = call("ZRANGE", key.due, int(until_ms), backlog_ms, "BYSCORE", "REV", "LIMIT", 0, math.floor(limit / 4))
+  for index, id in ipairs(latest) do table.insert(due, index, id) end
+  for index = #due, limit + 1, -1 do due[index] = nil end
+end
 if not due[1] then return answer(head(key.due)) end
 write_even_if_full()
 
@@ -59,12 +88,12 @@ for index, record in ipairs(call_for("HMGET", key.job_states, due)) do
     if record or call("HEXISTS", key.spec, id) == 1 then
       hset(key.broken, id, "its state cannot be read; store the job again to repair it")
     end
-  elseif job.fire_ms > until_ms then
+  elseif job.fire_ms > until_ms and job.earlier == "" then
     jobs.rearm(jobs.load(id)) -- `due` disagrees with the job's state, and the state is right.
   elseif has(job, JobFlag.DECLARED) and not nodes.any_declares("job:" .. id) then
     jobs.retire(jobs.load(id))
   else
-    claimed, size = claimed + 1, size + job.size
+    claimed, size = claimed + 1, size + job.size + #record
     ids[claimed], records[claimed] = id, record
     hidden[2 * claimed - 1], hidden[2 * claimed] = hidden_until, id
     if job.group ~= "" then add_definition("group:" .. job.group) end
@@ -74,7 +103,8 @@ for index, record in ipairs(call_for("HMGET", key.job_states, due)) do
   if size > BATCH_BYTES then break end
 end
 
-local following = call("ZRANGE", key.due, int(seen), int(seen), "WITHSCORES")
+local rank = int(math.max(seen - #latest, 0))
+local following = call("ZRANGE", key.due, rank, rank, "WITHSCORES")
 call_for("ZADD", key.due, hidden)
 return answer(tonumber(following[2]) or NEVER, following[1] or "", gates.definitions_version(),
   ids, records, call_for("HMGET", key.spec, ids), definitions)

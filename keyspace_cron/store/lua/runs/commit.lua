@@ -2,14 +2,15 @@
 -- A plan holds only for the revision that it was made from, which is why a fire makes at most one run.
 -- ARGV: session, fence, the definitions' version at the claim, what woke the node, a digit for each job that is 1
 --       if the node has room for its run, then for each job: its PlanRecord,
---       and its call (or the reason to set it aside, or the feature that it needs)
+--       and its call, or the reason to set it aside, or its earlier schedules that are still in force
 -- Returns "fenced" if the node has resynced since it sent this, and otherwise an outcome for each plan:
 --   "started"             Its run has started on this node.
 --   "waiting"             Its run waits in Redis.
 --   "not_run"             The job has moved on without a run.
 --   "postponed"           The fire is kept until a pause or an earlier run ends.
 --   "stale"               The plan is out of date, and nothing happened.
---   "set_aside", "left"   The job cannot be read, or is left to the nodes of a later release.
+--   "rescheduled"         The job has moved on to the first fire of its edited schedule.
+--   "set_aside", "left"   The job cannot be read, or is left to a node that has a feature which this one lacks.
 local PlanRecord = require("PlanRecord")
 local gates = require("gates")
 local history = require("history")
@@ -44,7 +45,7 @@ local function place(run, start_here)
       return "waiting"
     end
   end
-  if not start_here or has_backlog(key.queues, run.target, now) then
+  if not start_here or has(run, RunFlag.APART) or has_backlog(key.queues, run.target, now) then
     runs.enqueue(run)
     return "waiting"
   end
@@ -71,22 +72,10 @@ local function set_aside(job, reason)
   return "set_aside"
 end
 
--- The job keeps its fire, and waits in "left:<feature>" for a `claim` from a node that knows the feature.
-local function leave(job, feature)
-  jobs.stop_waiting(job)
-  job.needs = feature
-  jobs.arm(job.id, false)
-  jobs.save(job)
-  zadd(key["left:" .. feature], job.id, claimed_version)
-  zadd(key.left, feature, 0)
-  wake.due_ms = 0
-  return "left"
-end
-
--- Returns "stale" if a definition has changed since the claim, "hold" and the gate if the fire has to wait
--- for a pause to end, "skip" if a pause drops it, and nothing if it may run.
+-- Returns "stale" if a definition has changed since the claim, "skip" if any pause drops the fire, "hold" and
+-- the gate if the fire has to wait for a pause to end, and nothing if it may run.
 local function ask_gates(job, plan)
-  local answer
+  local is_dropped, holder
   for _, gate in ipairs(gates.of(job, job)) do
     if gate.definitions_version > claimed_version then
       if gates.definitions_version() < gate.definitions_version then -- The namespace's number was lost.
@@ -97,50 +86,48 @@ local function ask_gates(job, plan)
     local was_held = has(job, JobFlag.HELD)
     local fell_inside = gate.paused_since <= plan.fire_ms and plan.fire_ms < gate.paused_until
     if gate.paused_until > now or (fell_inside and not was_held) then
-      if was_held or has(gate, GateFlag.HOLD) or plan.one_off then return "hold", gate end
-      answer = "skip"
+      if was_held or has(gate, GateFlag.HOLD) or plan.one_off then holder = holder or gate else is_dropped = true end
     end
   end
-  return answer
+  return is_dropped and "skip" or holder and "hold", holder
 end
 
 local function skip_paused(job, plan)
   local fires = plan.not_run_count + (plan.run_id ~= "" and 1 or 0)
   local first_ms = plan.not_run_count > 0 and plan.not_run_first_ms or plan.fire_ms
   if fires > 0 then history.add_not_run(job.id, "paused", fires, first_ms, plan.fire_ms, plan.history_limit) end
-  jobs.advance(job, plan.fire_ms, plan.next_ms)
+  jobs.advance(job, plan, plan.next_ms)
   return "not_run"
 end
 
 local created = 0
 
 local function fire(job, plan, call_text, start_here)
+  if plan.needs ~= "" and plan.run_id ~= "" then return jobs.leave(job, plan.needs, claimed_version) end
   local decision = plan.run_id ~= "" and overlap.decide(job, plan)
   if decision == "postpone" then return postpone(job, JobFlag.POSTPONED, now + LOOK_AGAIN_MS) end
-  if plan.not_run_count > 0 then
-    history.add_not_run(job.id, plan.not_run, plan.not_run_count, plan.not_run_first_ms, plan.not_run_last_ms,
-      plan.history_limit)
-  end
+  if plan.not_run_count > 0 then history.add_not_run_of(plan) end
   local run, next_ms = decision and overlap.carry_out(decision, job, plan, call_text), plan.next_ms
   if decision and decision ~= "skip" then
     created, job.run_count = created + 1, job.run_count + 1
     if plan.max_runs > 0 and job.run_count >= plan.max_runs then next_ms = NEVER end
   end
   if plan.in_turn then set_flag(job, JobFlag.CATCHING_UP, next_ms <= now) end
-  jobs.advance(job, plan.fire_ms, next_ms)
+  jobs.advance(job, plan, next_ms)
   if run then return place(run, start_here) end
   return decision == "queue" and "waiting" or "not_run"
 end
 
 local function commit(job, plan, text, start_here)
   if plan.action == "set_aside" then return set_aside(job, text) end
-  if plan.action == "leave" then return leave(job, text) end
+  if plan.action == "leave" then return jobs.leave(job, plan.needs, claimed_version) end
   if has(job, JobFlag.BROKEN + JobFlag.CATCHING_UP) then
     set_flag(job, JobFlag.BROKEN, false)
     set_flag(job, JobFlag.CATCHING_UP, plan.in_turn)
     hset(key.broken, job.id, false)
     jobs.save(job)
   end
+  if plan.action == "reschedule" then return jobs.reschedule(job, plan, text) end
   local answer, gate = "stale", nil -- A plan that was claimed ahead may arrive before its time.
   if plan.fire_ms <= now then answer, gate = ask_gates(job, plan) end
   if not answer then return fire(job, plan, text, start_here) end

@@ -18,8 +18,8 @@ runs.load_all(ids)
 
 -- The node's release does not know a feature of the run, so it made no attempt.
 local function decline(run, feature)
-  run.attempt, run.needs = run.attempt - 1, feature
-  if run.attempt == 0 then run.started_ms, run.node = 0, "" end
+  run.attempt, run.needs, run.started_ms, run.node = run.attempt - 1, feature, 0, ""
+  set_flag(run, RunFlag.RETRYING, run.failures > 0 and run.status ~= "lost")
   endings.try_again(run, run.status ~= 0 and run.status or "lost", 0)
 end
 
@@ -40,7 +40,7 @@ local function finish(run, result)
   run.started_ms, run.duration_ms, run.error = result.started_ms, result.duration_ms, result.error
   if status == "overdue" then return mark_overdue(run) end
   if run.attempt == 1 and not has(run, RunFlag.UNTIMED) then history.add_lateness(run.started_ms - run.fire_ms) end
-  if status == "lost" then return endings.requeue(run, false, result.error) end
+  if status == "lost" then return endings.requeue(run, result.error) end
   if result.retry_ms == NEVER then return endings.end_run(run, status) end
   run.failures = run.failures + 1
   set_flag(run, RunFlag.RETRYING, true)

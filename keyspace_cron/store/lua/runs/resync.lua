@@ -1,7 +1,7 @@
 -- After a lost reply or a new connection, find the runs that Redis gave this node without its knowledge.
 -- The fence moves first, so that a `commit` or `take` which is still on its way can give it no more.
 -- ARGV: session, the new fence, and JSON {run id: attempt} of the runs that the node knows it has
--- Returns {{id, RunRecord, ...}, {call, ...}}; call it again until those are empty.
+-- Returns some of them, as `runs.with_calls` gives them; call it again until there are none.
 local nodes = require("nodes")
 local runs = require("runs")
 
