@@ -1,5 +1,6 @@
 """Every workload by name, and the groups that select several."""
 
+from benchmarks.solo.bystander import BYSTANDER
 from benchmarks.solo.dashboard import DASHBOARD
 from benchmarks.solo.growth import GROWTH
 from benchmarks.solo.inputs import INPUTS
@@ -13,6 +14,7 @@ GROUPS = {
     "interfaces": INTERFACES,
     "inputs": INPUTS,
     "growth": GROWTH,
+    "bystander": BYSTANDER,
     "scale-out": SCALE_OUT,
     "dashboard": DASHBOARD,
     "recovery": RECOVERY,

@@ -4,12 +4,14 @@ import asyncio
 import atexit
 import json
 import os
+import time
 from pathlib import Path
 
 from benchmarks.systems.serve import CALLS, record
 from keyspace_cron import current_run, handler
 
 LARGE_TEXT = "0123456789" * 1000
+BYSTANDER_STARTS: list[tuple[int, float]] = []  # Each fire in milliseconds, and its start in seconds.
 
 # `keyspace-cron run` has no pipe to answer on.
 if calls_file := os.environ.get("BENCH_CALLS_FILE", ""):
@@ -36,6 +38,16 @@ async def large(n: int, text: str) -> None:
 async def slow(n: int) -> None:
     await asyncio.sleep(0.05)
     record(n)
+
+
+@handler
+async def stuck(n: int) -> None:
+    await asyncio.Event().wait()
+
+
+@handler
+async def bystander() -> None:
+    BYSTANDER_STARTS.append((current_run().scheduled_ms, time.time()))
 
 
 @handler

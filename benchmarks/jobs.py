@@ -9,6 +9,8 @@ Spec = dict[str, Any]
 HOUR_S = 3600
 # Jobs that are not due, as multiples of --jobs.
 BACKGROUND, FLEET, LARGE_FLEET = 10, 14.4, 144
+# What a bystander runs beside, likewise.
+BEHIND, BACKED_UP, ABSENT_HANDLERS, SLOW_WEBHOOKS = 0.2, 0.04, 0.5, 1.2
 ZONES = (
     "UTC",
     "America/Los_Angeles",
@@ -25,7 +27,16 @@ ZONES = (
 
 def sizes(jobs: int) -> dict[str, str]:
     """The counts that a workload's title may name."""
-    multiples = {"jobs": 1, "background": BACKGROUND, "fleet": FLEET, "large_fleet": LARGE_FLEET}
+    multiples = {
+        "jobs": 1,
+        "background": BACKGROUND,
+        "fleet": FLEET,
+        "large_fleet": LARGE_FLEET,
+        "behind": BEHIND,
+        "backed_up": BACKED_UP,
+        "absent_handlers": ABSENT_HANDLERS,
+        "slow_webhooks": SLOW_WEBHOOKS,
+    }
     return {name: f"{round(jobs * multiple):,}" for name, multiple in multiples.items()}
 
 

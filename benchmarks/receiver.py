@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from functools import partial
 from typing import cast
 
 from benchmarks.systems.serve import Adapter, record, serve
@@ -11,6 +12,9 @@ CONTENT_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
 class Connection(asyncio.Protocol):
+    def __init__(self, delay_s: float) -> None:
+        self.delay_s = delay_s
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self.received = b""
@@ -22,12 +26,20 @@ class Connection(asyncio.Protocol):
         if blank_line and len(body) >= int(CONTENT_LENGTH.findall(head)[0]):
             self.received = b""
             record(json.loads(body)["n"])
+            if self.delay_s:
+                asyncio.get_running_loop().call_later(self.delay_s, self.answer)
+            else:
+                self.answer()
+
+    def answer(self) -> None:
+        if not self.transport.is_closing():
             self.transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
 
 
 class Receiver(Adapter):
-    async def listen(self) -> str:
-        server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", 0, backlog=1024)
+    async def listen(self, delay_s: float = 0) -> str:
+        connection = partial(Connection, delay_s)
+        server = await asyncio.get_running_loop().create_server(connection, "127.0.0.1", 0, backlog=1024)
         self.stack.callback(server.close)
         return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/tick"
 

@@ -32,12 +32,16 @@ class KeyspaceCron(Adapter):
     async def open(self) -> None:
         self.client = await self.stack.enter_async_context(Client(REDIS_URL, namespace=NAMESPACE))
         self.running = await self.stack.enter_async_context(AsyncExitStack())
+        self.node_options: dict[str, Any] = {}
+
+    async def configure(self, **node_options: Any) -> None:
+        self.node_options = node_options
 
     async def put(self, jobs: list[Spec]) -> None:
         await self.client.put_many([build(spec) for spec in jobs])
 
     async def start(self, schedules: list[list[str]]) -> None:
-        node = Scheduler(REDIS_URL, namespace=NAMESPACE, sources=[handlers])
+        node = Scheduler(REDIS_URL, namespace=NAMESPACE, sources=[handlers], **self.node_options)
         await self.running.enter_async_context(node)
 
     async def stop(self) -> None:
@@ -58,6 +62,9 @@ class KeyspaceCron(Adapter):
 
     async def history_rows(self, ids: list[str]) -> int:
         return sum([len(await self.client.runs(job_id)) for job_id in ids])
+
+    async def bystander_starts(self) -> list[tuple[int, float]]:
+        return handlers.BYSTANDER_STARTS
 
     async def wakes(self) -> dict[str, int]:
         return dict((await self.client.stats()).wakes)
