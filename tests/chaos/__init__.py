@@ -1,6 +1,7 @@
 """The fault run: real nodes and a real Redis under injected faults, with every fire accounted for.
 
-`run` stages it, with `workload` for the jobs, `fleet` for the processes and `faults` for what befalls them.
-`checker` judges the `evidence` afterwards, asking `timeline` what each fault can explain. Those three import
-nothing of the product.
+`run` stages it, with `workload` for the jobs, `episodes` for the hard cases that need arranging, `fleet` for
+the processes and `faults` for what befalls them. Afterwards `checker` judges the `evidence` of each job. It
+asks `fires` what the job's schedules promised, and `timeline` what each fault can explain. `watches` judges
+what jobs share: punctuality, a group's limits and Redis's memory. None of the judges imports the product.
 """

@@ -27,6 +27,7 @@ def summary(result):
     yield f"faults: {injected.total()}"
     yield from (f"  {kind}: {count}" for kind, count in sorted(injected.items()))
     yield f"stalls (freezes, or a busy machine): {sum(fault.kind == 'stall' for fault in result.faults)}"
+    yield from (f"{name}: {figure}" for name, figure in checker.figures.items())
     yield f"violations: {checker.violations.total():,}"
     for kind, count in checker.violations.most_common():
         yield f"  {kind}: {count:,}"
@@ -65,7 +66,7 @@ def main():
         return 0
     faults = sorted(result.faults, key=lambda fault: fault.start_ms)
     (folder / "faults.jsonl").write_text("".join(json.dumps(asdict(fault)) + "\n" for fault in faults))
-    print(f"the journals, the nodes' logs and the list of faults are in {folder}")
+    print(f"the journals, the logs, the faults and the evidence on each of those jobs are in {folder}")
     return 1
 
 

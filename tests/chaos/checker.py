@@ -4,10 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.chaos.evidence import FOREVER
+from tests.chaos import watches
+from tests.chaos.evidence import CLOCK_GRAIN_MS, FOREVER, STALL_MS
+from tests.chaos.fires import Promise, broken_intervals, promised
 
-CLOCK_GRAIN_MS = 2
 MAX_RECOVERIES = 2
+DEADLY_RUNS = 2  # so many in a row pause their job
+ROW_ERROR_SIZE = 300
 REOPEN_MS = 1000  # a node that missed the news of a resume learns of it at its next sweep
 EXAMPLES = 5
 
@@ -20,13 +23,18 @@ class Violation(NamedTuple):
 class Checker:
     """Give it each life in turn, then call `finish`."""
 
-    def __init__(self, timeline, group_limits):
+    def __init__(self, timeline, group_limits, own_ticks):
+        """`own_ticks` has the ticks of each handler that has its own."""
         self.timeline = timeline
         self.totals = Counter()
         self.violations = Counter()  # by kind
         self.examples = []
+        self.figures = {}
         self._group_limits = group_limits
-        self._group_steps = defaultdict(list)
+        self._group_attempts = defaultdict(list)
+        self._own_ticks = own_ticks
+        self._timelines = {"": timeline}  # by handler
+        self._memory_budget = 0
         self._busy_ms = set()  # the tenths of a second in which an attempt began
 
     def report(self, kind, detail):
@@ -35,33 +43,45 @@ class Checker:
             self.examples.append(Violation(kind, detail))
 
     def check(self, life, trace):
-        _Audit(self, life, trace).run()
+        if life.handler not in self._timelines:
+            self._timelines[life.handler] = self.timeline.with_ticks(self._own_ticks.get(life.handler, {}))
+        _Audit(self, self._timelines[life.handler], life, trace).run()
         self.note_busy(attempt.start_ms for attempt in trace.attempts)
         if life.group in self._group_limits:
-            for attempt in trace.attempts:
-                if (attempt.end_ms or 0) > attempt.start_ms and not self.timeline.may_be_lost(attempt):
-                    self._group_steps[life.group] += [(attempt.start_ms, 1), (attempt.end_ms, -1)]
+            self._group_attempts[life.group] += trace.attempts
+        if not life.deleted:
+            self._memory_budget += watches.memory_budget(trace)
 
     def note_busy(self, instants_ms):
         self._busy_ms.update(at_ms // 100 * 100 for at_ms in instants_ms)
 
-    def finish(self):
-        for group, steps in self._group_steps.items():
-            running = 0
-            for at_ms, step in sorted(steps):
-                running += step
-                if step > 0 and running > self._group_limits[group]:
-                    self.report("group over its limit", f"{group} had {running} runs under way at {at_ms}")
-        for from_ms, until_ms, node in self.timeline.standstills(self._busy_ms):
+    def finish(self, bystander, grown_bytes):
+        timeline = self.timeline
+        found = [*watches.check_punctuality(bystander, timeline)]
+        found += watches.check_memory(grown_bytes, self._memory_budget)
+        for group, attempts in self._group_attempts.items():
+            limits = self._group_limits[group]
+            if limits.concurrency:
+                found += watches.check_concurrency(group, limits.concurrency, attempts, timeline)
+            if limits.per_s:
+                found += watches.check_rate(group, limits.per_s, attempts, timeline, bystander)
+        for kind, detail in found:
+            self.report(kind, detail)
+        for from_ms, until_ms, node in timeline.standstills(self._busy_ms):
             self.report("standstill", f"nothing began from {from_ms} to {until_ms}, though {node} was well")
+        if late_ms := sorted(bystander.unexcused(timeline).values()):
+            ranks = (late_ms[len(late_ms) // 2], late_ms[len(late_ms) * 99 // 100], late_ms[-1])
+            self.figures["the bystander's lateness"] = "{:,} ms at p50, {:,} at p99, {:,} at worst".format(
+                *ranks
+            )
+        budget = watches.FIXED_BYTES + self._memory_budget
+        self.figures["Redis's memory"] = f"{grown_bytes / 1e6:.1f} MB of a budget of {budget / 1e6:.1f}"
 
 
 class _Audit:
-    def __init__(self, checker, life, trace):
-        self.checker, self.timeline, self.totals = checker, checker.timeline, checker.totals
+    def __init__(self, checker, timeline, life, trace):
+        self.checker, self.timeline, self.totals = checker, timeline, checker.totals
         self.life, self.trace = life, trace
-        self.possible = sorted({fire_ms for one in life.schedules for fire_ms in one.possible()})
-        self.certain = {fire_ms for one in life.schedules for fire_ms in one.certain()}
         self.attempts = defaultdict(list)  # by fire
         for attempt in sorted(trace.attempts, key=lambda attempt: attempt.number):
             self.attempts[attempt.fire_ms].append(attempt)
@@ -70,25 +90,90 @@ class _Audit:
             if not row.reason:
                 self.records[row.fire_ms].append(row)
         self.ran = self.attempts.keys() | self.records.keys()
+        self.skipped = set(life.skips) - {None}  # on request
+        if None in life.skips:  # Only the history can say what became of a request whose answer was lost.
+            self.skipped.update([row.last_ms for row in trace.rows if row.reason == "request"][-1:])
+        possible, self.certain, self.either = self.expect()
+        self.possible = sorted(possible)
 
     def report(self, kind, fire_ms, detail=""):
         seen = [*self.records.get(fire_ms, ()), *self.attempts.get(fire_ms, ())]
         self.checker.report(kind, f"job {self.life.id}, fire {fire_ms}: {detail} {seen or ''}")
+
+    def expect(self):
+        """The fires that the job's schedules promised, up to its deletion or its last run."""
+        life = self.life
+        if life.schedules[0].first_ms is None:
+            # Its policies pass nothing over, so every fire is among those that ran.
+            for previous_ms, fire_ms in broken_intervals(life.schedules, sorted(self.ran)):
+                self.report("wrong interval", fire_ms, f"the one before was {previous_ms}")
+            return Promise(set(self.ran), set(self.ran), [])
+        possible, certain, either = promised(life.schedules, self.timeline.release_at)
+        last_ms = FOREVER
+        if life.max_runs and len(self.ran) >= life.max_runs:
+            last_ms = sorted(self.ran)[life.max_runs - 1]
+        until_ms = min(last_ms + 1, life.schedules[-1].unhandled_ms)
+        return Promise(
+            {fire_ms for fire_ms in possible if fire_ms <= last_ms} | self.skipped,
+            {fire_ms for fire_ms in certain if fire_ms < until_ms} | self.skipped,
+            [both for both in either if max(both) < until_ms],
+        )
 
     def run(self):
         passed = self.check_streaks()
         self.totals["fires"] += len(self.ran | passed | self.certain)
         for fire_ms in sorted(self.certain - self.ran - passed):
             self.report("fire unaccounted for", fire_ms)
+        self.check_moved(passed)
+        self.check_absences(passed)
         for fire_ms in sorted(self.ran.difference(self.possible)):
             self.report("unexpected fire", fire_ms)
         for fire_ms in sorted(self.ran):
             self.check_run(fire_ms)
         self.check_receipts()
+        self.check_errors()
+        self.check_pause()
         if self.life.overlap != "allow":
             self.check_overlaps()
         if not self.life.deleted:
             self.check_settled()
+
+    def check_moved(self, passed):
+        streaks = [row for row in self.trace.rows if row.reason]
+        for both in self.either:
+            if (self.ran | passed).issuperset(both):
+                self.report("fire repeated under new jitter", both[1], f"it was dealt with at {both[0]} too")
+            elif self.ran.isdisjoint(both) and not any(
+                row.fire_ms <= fire_ms <= row.last_ms for row in streaks for fire_ms in both
+            ):
+                self.report("fire unaccounted for", both[0], f"nor at {both[1]}, where new jitter may put it")
+
+    def check_absences(self, passed):
+        """When a handler comes back, `misfire` decides as if no node had been up meanwhile."""
+        life = self.life
+        for from_ms, until_ms in self.timeline.absences(life.handler):
+            for index in range(bisect_right(self.possible, from_ms), len(self.possible)):
+                fire_ms, *following = self.possible[index : index + 2]
+                if until_ms - fire_ms <= life.grace_ms + CLOCK_GRAIN_MS:
+                    break
+                # A schedule that was edited meanwhile may run the last of its own fires.
+                is_outdone = any(
+                    next_ms in self.certain
+                    and next_ms <= until_ms
+                    and not any(
+                        fire_ms <= one.stored.answered_ms and one.stored.sent_ms <= next_ms
+                        for one in life.schedules
+                    )
+                    for next_ms in following
+                )
+                if life.misfire == "all":
+                    is_wrong = fire_ms in passed and fire_ms not in self.skipped
+                else:
+                    is_wrong = fire_ms in self.ran and (life.misfire == "skip" or is_outdone)
+                if is_wrong:
+                    self.report(
+                        "misfire ignored", fire_ms, f"{life.misfire!r}, and no handler until {until_ms}"
+                    )
 
     # Fires that did not run
 
@@ -102,11 +187,16 @@ class _Audit:
             inside = self.possible[
                 bisect_left(self.possible, row.fire_ms) : bisect_right(self.possible, row.last_ms)
             ]
-            fires = [fire_ms for fire_ms in inside if fire_ms not in self.ran]
+            # A skip is recorded ahead of its time, so skips and other streaks can lie inside each other too.
+            fires = [
+                f for f in inside if f not in self.ran and (f in self.skipped) == (row.reason == "request")
+            ]
             ends = {row.fire_ms, row.last_ms}
             sure = ends | self.certain.intersection(fires)
             if not ends.issubset(inside):
                 self.report("unexpected fire", row.fire_ms, row)
+            elif row.reason == "request" and not ends <= self.skipped:
+                self.report("passed over without cause", row.fire_ms, row)
             elif ends & self.ran or len(fires) < row.count <= len(inside):
                 self.report("both run and passed over", row.fire_ms, row)
             elif sure & passed:
@@ -122,7 +212,10 @@ class _Audit:
         life, handled_ms = self.life, self.timeline.handled_by(fire_ms)
         later = bisect_right(self.possible, fire_ms)
         next_was_due = later < len(self.possible) and self.possible[later] <= handled_ms
+        next_was_due = next_was_due and life.schedules[0].period_ms > 0  # A one-off waits its turn.
         match row.status, row.reason:
+            case "skipped", "request":
+                return True
             case "missed", "late":
                 late = handled_ms - fire_ms > life.grace_ms
                 if life.misfire == "once":
@@ -150,7 +243,7 @@ class _Audit:
 
     def active_until(self, row):
         last = self.attempt_of(row)
-        if row.status in ("succeeded", "failed") and last and last.end_ms:
+        if row.status in ("succeeded", "failed", "timed_out") and last and last.end_ms:
             return self.timeline.heard_by(last.node, last.end_ms)
         return FOREVER  # whether it had cause to be lost or active is checked with the run
 
@@ -187,6 +280,10 @@ class _Audit:
         life, fire_ms = self.life, attempt.fire_ms
         if attempt.start_ms < fire_ms:
             self.report("early", fire_ms)
+        if life.timeout_ms and (attempt.end_ms or 0) > self.timeline.heard_by(
+            attempt.node, attempt.start_ms + life.timeout_ms
+        ):
+            self.report("ran past its timeout", fire_ms)
         if life.deleted and attempt.start_ms > self.timeline.heard_by(attempt.node, life.deleted.answered_ms):
             self.report("ran after its deletion", fire_ms)
         for pause in life.pauses:
@@ -242,12 +339,42 @@ class _Audit:
                 self.report("lost without cause", row.fire_ms)
             if life.recover and row.attempt <= MAX_RECOVERIES:
                 self.report("given up too soon", row.fire_ms)
+            # The first time, nobody can know whose fault it is. From then on the two are kept apart.
+            crashes = sum(one.node in self.timeline.crashed and one.outcome != "failed" for one in attempts)
+            if life.recover and life.handler != "killer" and crashes > 1:
+                self.report("lost to another job", row.fire_ms)
+        elif row.status == "timed_out":
+            self.check_timed_out(row, last)
         elif not last or (last.outcome, last.node) != (row.status, row.node):
             self.report("row contradicts the target", row.fire_ms)
         elif row.status == "failed" and sum(one.outcome == "failed" for one in attempts) <= life.retries:
             following_ms = min((fire_ms for fire_ms in self.ran if fire_ms > row.fire_ms), default=None)
             if life.overlap != "skip" or following_ms is None:  # else that fire superseded the retry
                 self.report("given up too soon", row.fire_ms)
+
+    def check_timed_out(self, row, last):
+        if not (self.life.timeout_ms and last and (last.outcome, last.node) == ("stopped", row.node)):
+            self.report("row contradicts the target", row.fire_ms)
+        # The time runs from a moment before the handler is called, and a stall may come between.
+        elif last.end_ms - last.start_ms < self.life.timeout_ms - STALL_MS and self.timeline.is_well(
+            last.node, last.start_ms - STALL_MS, last.end_ms
+        ):
+            self.report("timed out too soon", row.fire_ms)
+
+    def check_errors(self):
+        """Only a job's last failure is kept in full."""
+        if len(long := [row for row in self.trace.rows if row.error_size > ROW_ERROR_SIZE]) > 1:
+            self.report("long errors in history", long[0].fire_ms, f"{len(long)} rows have one")
+
+    def check_pause(self):
+        """A job that kills its nodes is paused after two runs, and no other job pauses itself."""
+        life, trace = self.life, self.trace
+        lost = sum(row.status == "lost" for row in trace.rows) if life.handler == "killer" else 0
+        if trace.pause_reason and lost < DEADLY_RUNS:
+            self.report("paused without cause", trace.armed_ms, trace.pause_reason)
+        elif life.handler == "killer" and not (lost == DEADLY_RUNS and trace.pause_reason and trace.failing):
+            state = f"paused for {trace.pause_reason!r}, failing: {trace.failing}"
+            self.report("killer not stopped", trace.armed_ms, f"{lost} runs were lost; {state}")
 
     def check_receipts(self):
         sent = {(one.run_id, one.fire_ms, one.number): one for one in self.trace.attempts}

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 FOREVER = 2**60
 LEASE_MS = 3000
 STALL_MS = 400  # a process that gets no CPU for this long says so
+CLOCK_GRAIN_MS = 2
+MAX_JITTER_MS = 900  # less than any period, so jitter never changes the order of a job's fires
+BYSTANDER_MS = 100
+RELEASES = (0, 1)
 
 
 def now_ms():
@@ -22,23 +26,22 @@ class Span:
 
 @dataclass
 class Schedule:
-    """Fires at `first_ms` and every `period_ms` up to `last_ms`. A one-off has the same first and last."""
+    """Fires `shift_ms` after `first_ms`, and then every `period_ms` up to `last_ms`."""
 
-    first_ms: int
-    period_ms: int
+    first_ms: int | None  # None for an interval that counts from the job's last fire
+    period_ms: int  # 0 for a one-off
     last_ms: int
-    stored: Span
-    # If an edit or a delete ended it: the next fire as read just before, and when that was answered.
-    unhandled_ms: int = FOREVER
-    dropped_ms: int = FOREVER
+    stored: Span | None = None
+    ended: Span | None = None  # by an edit or a delete
+    shift_ms: int = 0  # the job's share of its jitter
+    minute_parity: int | None = None  # if it fires only in the even, or the odd, minutes of UTC
+    keeps_fires: bool = False  # whether it differs from the one before only in bounds or jitter
+    release: int | None = None  # the one that declares it
+    unhandled_ms: int = FOREVER  # the next fire when the job was deleted, or when the run ends
 
-    def possible(self):
-        return range(self.first_ms, min(self.last_ms, self.dropped_ms) + 1, self.period_ms)
-
-    def certain(self):
-        """Leaves out the fires that raced with the requests that began and ended it."""
-        since_ms = 0 if self.first_ms == self.last_ms else self.stored.answered_ms
-        return [fire_ms for fire_ms in self.possible() if since_ms < fire_ms < self.unhandled_ms]
+    @classmethod
+    def once(cls, at_ms):
+        return cls(at_ms, 0, at_ms)
 
 
 @dataclass
@@ -60,6 +63,7 @@ class Row:
     reason: str = ""  # of a streak: late, overlap, superseded or paused
     count: int = 1
     last_ms: int = 0
+    error_size: int = 0
 
 
 @dataclass(slots=True)
@@ -93,6 +97,7 @@ class Life:
     """A job from its creation to its deletion, or to the end of the run."""
 
     id: str
+    handler: str = ""  # unless it is a common one, which the ticks call too
     webhook: bool = False
     overlap: str = "skip"
     misfire: str = "once"
@@ -100,11 +105,20 @@ class Life:
     retries: int = 0
     backoff_ms: int = 500
     recover: bool = True
+    timeout_ms: int | None = None
+    max_runs: int | None = None
     group: str | None = None
     schedules: list[Schedule] = field(default_factory=list)
     versions: list[Span] = field(default_factory=list)  # each put gives the arguments the next number
     pauses: list[Pause] = field(default_factory=list)
+    skips: list[int | None] = field(default_factory=list)  # what `skip_next` answered; None if it did not
     deleted: Span | None = None
+
+    def reschedule(self, schedule, span):
+        if self.schedules:
+            self.schedules[-1].ended = span
+        schedule.stored = span
+        self.schedules.append(schedule)
 
 
 @dataclass
@@ -114,8 +128,24 @@ class Trace:
     rows: list[Row] = field(default_factory=list)  # oldest first
     active: list[Row] = field(default_factory=list)
     armed_ms: int | None = None
+    failing: bool = False
+    pause_reason: str | None = None  # of a pause that no operator asked for
     attempts: list[Attempt] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)
+
+
+@dataclass
+class Limits:
+    """Of a group."""
+
+    concurrency: int | None = None
+    per_s: int | None = None
+
+
+@dataclass
+class Process:
+    release: int  # says which jobs it declares
+    handlers: list[str]  # beside those that every node has
 
 
 @dataclass

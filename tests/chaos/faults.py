@@ -8,23 +8,29 @@ import redis
 
 from keyspace_cron.errors import StoreError
 from keyspace_cron.store.scripts import script
-from tests.chaos.evidence import LEASE_MS, STALL_MS, Fault, now_ms
+from tests.chaos.evidence import LEASE_MS, RELEASES, STALL_MS, Fault, now_ms
 from tests.chaos.fleet import NAMESPACE, PATIENCE_S
 from tests.support.waiting import eventually
 
 AT_ONCE = 2
 SLOW_LINK_S = 0.15  # each way: a claim then runs out before its commit arrives, and nodes race for the fire
+DISTANT_LINK_S = 0.01  # each way, which excuses nothing
+
+
+def _other(release):
+    return RELEASES[release == RELEASES[0]]
 
 
 class Faults:
-    def __init__(self, random, server, seats, operator_proxy):
+    def __init__(self, random, server, seats, fragile_seat, operator_proxy):
         self.log = []
         self._random = random
         self._server = server
         self._server_lock = asyncio.Lock()
         self._seats = seats
+        self._fragile_seat = fragile_seat
         self._operator_proxy = operator_proxy
-        self._deck = [self.kill]  # however short the run
+        self._deck = [self.deploy, self.take_handler_away, self.kill]  # however short the run
 
     async def strike_until(self, end_ms):
         """Faults are dealt from a shuffled deck, so that even a short run meets most kinds."""
@@ -35,6 +41,7 @@ class Faults:
                 if not self._deck:
                     self._deck = [self.kill, self.restart, self.freeze, self.refuse, self.black_hole]
                     self._deck += [self.deafen, self.cut, self.drop_replies, self.drop_replies]
+                    self._deck += [self.deploy, self.deploy, self.crash_loop, self.take_handler_away]
                     self._deck += [
                         self.flush_scripts,
                         self.delete_timers,
@@ -67,9 +74,58 @@ class Faults:
 
     async def restart(self):
         async with self._seat() as seat:
-            async with self._logged("restart", seat.name):
-                await seat.stop()
+            await self._stop(seat)
             await seat.start()
+
+    async def deploy(self):
+        """Or a rollback, since there are only two releases."""
+        async with self._seat() as seat:
+            await self._stop(seat)
+            seat.release = _other(seat.release)
+            await seat.start()
+
+    async def crash_loop(self):
+        """The other release keeps dying soon after its start, and is then rolled back."""
+        async with self._seat() as seat:
+            for release in (_other(seat.release), _other(seat.release), seat.release):
+                await self._mid_burst()
+                async with self._logged("kill", seat.name):
+                    seat.kill()
+                await self._a_while()
+                seat.release = release
+                await seat.start()
+
+    async def take_handler_away(self):
+        """The only node with a handler is away for longer than the grace of its jobs."""
+        (seat,) = (seat for seat in self._seats if seat.handlers)
+        async with seat.lock:
+            await self._stop(seat)
+            await asyncio.sleep(self._random.uniform(4, 6))
+            await seat.start()
+
+    @asynccontextmanager
+    async def fragile_node(self):
+        """Runs the node that has the killer, and starts it again whenever it dies."""
+        seat, is_over = self._fragile_seat, False
+
+        async def supervise():
+            while not is_over:
+                seat.kill()
+                await seat.start()
+                while not is_over and seat.process.poll() is None:
+                    await asyncio.sleep(0.05)
+                seat.expect_alive()
+
+        seat.release = self._random.choice(RELEASES)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(supervise())
+            yield
+            is_over = True
+        await self._stop(seat)
+
+    async def _stop(self, seat):
+        async with self._logged("restart", seat.name):
+            await seat.stop()
 
     async def freeze(self):
         async with self._on_node("freeze") as seat:
@@ -117,8 +173,15 @@ class Faults:
             await asyncio.sleep(2.5)
             self._delay_links(0)
 
+    @asynccontextmanager
+    async def distant_links(self):
+        async with self._server_lock, self._logged("distant links"):
+            self._delay_links(DISTANT_LINK_S)
+            yield
+            self._delay_links(0)
+
     def _delay_links(self, delay_s):
-        for seat in self._seats:
+        for seat in (*self._seats, self._fragile_seat):
             seat.proxy.delay_s = delay_s
             seat.proxy.cut()  # only new connections take the delay
 

@@ -5,22 +5,26 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.chaos.evidence import Fault, now_ms
+from tests.chaos.evidence import RELEASES, Fault, Process, now_ms
 from tests.support.waiting import eventually
 
 NAMESPACE = "chaos"
 PATIENCE_S = 60
+CRASH_STATUS = 70  # of a process that a job has killed
 ROOT = Path(__file__).parents[2]
 
 
 class Seat:
     """A place for one node at a time. Each process that fills it has a new name."""
 
-    def __init__(self, number, proxy, folder):
+    def __init__(self, number, proxy, folder, handlers):
         self.proxy = proxy
         self.lock = asyncio.Lock()  # held by a fault
         self.starts = []
+        self.processes = {}  # by name
         self.process = None
+        self.release = RELEASES[0]  # of the next process
+        self.handlers = handlers
         self._number = number
         self._folder = folder
 
@@ -31,6 +35,7 @@ class Seat:
     async def start(self):
         start = Fault("start", f"node-{self._number}-{len(self.starts)}", now_ms(), 0)
         self.starts.append(start)
+        self.processes[self.name] = Process(self.release, self.handlers)
         log = self._folder / f"{self.name}.log"
         with log.open("wb") as output:
             self.process = subprocess.Popen(
@@ -42,6 +47,8 @@ class Seat:
                     NAMESPACE,
                     self.name,
                     self._folder,
+                    str(self.release),
+                    *self.handlers,
                 ],
                 cwd=ROOT,
                 stdin=subprocess.PIPE,
@@ -54,14 +61,15 @@ class Seat:
         start.end_ms = now_ms()
 
     def expect_alive(self):
-        if self.process.poll() is not None:
+        """Only the killer may end a process, and only one seat has it."""
+        if self.process.poll() not in (None, CRASH_STATUS):
             raise RuntimeError(f"{self.name} exited by itself; see its log in {self._folder}")
 
     async def stop(self):
         self.process.terminate()
         await eventually(lambda: self.process.poll() is not None, PATIENCE_S)
         self.process.stdin.close()
-        if self.process.returncode:
+        if self.process.returncode not in (0, CRASH_STATUS):
             raise RuntimeError(f"{self.name} did not stop cleanly; see its log in {self._folder}")
 
     def kill(self):

@@ -37,13 +37,15 @@ class Journals:
     def close(self):
         self._lines.close()
 
-    def stalls(self):
-        found = self._lines.execute("SELECT node, value, at FROM lines WHERE event = 'stall'")
-        return [Fault("stall", *row) for row in found]
+    def faults(self):
+        """Those that only the process itself could see coming."""
+        query = "SELECT event, node, value, at FROM lines WHERE event IN ('stall', 'crash')"
+        return [Fault(*row) for row in self._lines.execute(query)]
 
-    def ticks(self):
-        query = "SELECT fire, min(at) FROM lines WHERE job GLOB 'tick-*' GROUP BY fire"
-        return dict(self._lines.execute(query))
+    def first_starts(self, pattern):
+        """For each instant at which a job with such an id fired, when the first of them began."""
+        query = "SELECT fire, min(at) FROM lines WHERE job GLOB ? GROUP BY fire"
+        return dict(self._lines.execute(query, (pattern,)))
 
     def job_ids(self):
         return {job for (job,) in self._lines.execute("SELECT DISTINCT job FROM lines WHERE job != ''")}

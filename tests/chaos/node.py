@@ -1,29 +1,35 @@
-"""One node of the fault run: `python -m tests.chaos.node URL NAMESPACE NAME FOLDER`."""
+"""One node of the fault run: `python -m tests.chaos.node URL NAMESPACE NAME FOLDER RELEASE [HANDLER...]`."""
 
 import asyncio
+import json
 import logging
 import os
 import signal
 import sys
+from pathlib import Path
 
 import uvloop
 
-from keyspace_cron import Scheduler
+from keyspace_cron import Job, Scheduler
 from tests.chaos import targets
 from tests.chaos.evidence import LEASE_MS, STALL_MS, now_ms
 from tests.chaos.journal import Journal
 
 
-async def serve(url, namespace, name, folder):
+async def serve(url, namespace, name, folder, release, *own_handlers):
     journal, stopping, loop = Journal(folder, name), asyncio.Event(), asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
     loop.add_reader(sys.stdin.fileno(), os._exit, 1)  # it closes if the fault run dies, however that happens
     watching = asyncio.create_task(note_stalls(journal))
+    common = [targets.in_thread, targets.bystander, targets.around_webhooks]
+    names = ["on_loop", "behind", *own_handlers]
+    handlers = [targets.killer if one == "killer" else targets.on_loop(one) for one in names]
+    jobs = map(Job.parse, json.loads(Path(folder, f"release-{release}.json").read_text()))
     async with Scheduler(
         url,
         namespace=namespace,
         name=name,
-        sources=[targets.on_loop, targets.in_thread, targets.around_webhooks],
+        sources=[*common, *handlers, *jobs],
         state=journal,
         lease=LEASE_MS / 1000,
         drain="700ms",  # shorter than the slow jobs, so that some are handed on

@@ -1,24 +1,29 @@
 """Stages one fault run, lets it settle, and has it checked."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from random import Random
 
 from keyspace_cron import Client
 from tests.chaos.checker import Checker
+from tests.chaos.episodes import Episodes
 from tests.chaos.evidence import FOREVER, Fault, now_ms
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import NAMESPACE, Seat
 from tests.chaos.journal import Journal, Journals
 from tests.chaos.targets import receiver
 from tests.chaos.timeline import Timeline
-from tests.chaos.workload import GROUP_LIMITS, Workload
+from tests.chaos.watches import Bystander
+from tests.chaos.workload import LIMITS, Workload, to_ms
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
 
-NODES = 3
+# The handlers that each seat has beside the common ones. The last seat is filled only for a killer.
+OWN_HANDLERS = (["rare"], [], [], ["killer", "neighbour"])
+LEAD_MS = 3000  # for the nodes to start and the jobs to be stored
 QUIET_MS = 4000  # jobs go on firing for this long after the last fault has begun
 SETTLE_S = 45
 
@@ -36,55 +41,72 @@ async def fault_run(seed, duration_s, folder):
     async with AsyncExitStack() as stack:
         server = stack.enter_context(RedisServer(aof=True))
         operator_proxy = stack.enter_context(FaultProxy(server.port))
-        seats = [Seat(n, stack.enter_context(FaultProxy(server.port)), folder) for n in range(NODES)]
+        seats = [
+            Seat(number, stack.enter_context(FaultProxy(server.port)), folder, handlers)
+            for number, handlers in enumerate(OWN_HANDLERS)
+        ]
         for seat in seats:
             stack.callback(seat.kill)
+        *regular, fragile = seats
         url = await stack.enter_async_context(receiver(stack.enter_context(closing(Journal(folder, "web")))))
         operator = await stack.enter_async_context(Client(operator_proxy.url, namespace=NAMESPACE))
         observer = await stack.enter_async_context(Client(server.url, namespace=NAMESPACE))
-        faults = Faults(Random(f"faults {seed}"), server, seats, operator_proxy)
+        faults = Faults(Random(f"faults {seed}"), server, regular, fragile, operator_proxy)
+        start_ms = (now_ms() // 1000 + 1) * 1000 + LEAD_MS
+        calm_ms = start_ms + round(duration_s) * 1000
+        workload = Workload(Random(f"jobs {seed}"), operator, url, start_ms, calm_ms + QUIET_MS)
+        episodes = Episodes(Random(f"episodes {seed}"), workload, faults)
+        workload.write_releases(folder)
+        empty_bytes = _used_bytes(server)
 
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(faults.note_stalls(observer))
-            await asyncio.gather(*(seat.start() for seat in seats))
-            start_ms = (now_ms() // 1000 + 2) * 1000
-            calm_ms = start_ms + round(duration_s) * 1000
-            workload = Workload(Random(f"jobs {seed}"), operator, url, start_ms, calm_ms + QUIET_MS)
+            await asyncio.gather(*(seat.start() for seat in regular))
             await workload.create()
-            await asyncio.wait(
-                [tasks.create_task(one(calm_ms)) for one in (faults.strike_until, workload.change_until)]
-            )
+            await episodes.create()
+            plays = faults.strike_until, workload.change_until, episodes.play_until
+            await asyncio.wait([tasks.create_task(play(calm_ms)) for play in plays])
             await asyncio.sleep((calm_ms + QUIET_MS - now_ms()) / 1000)
             with suppress(AssertionError):  # the checker names what is left
-                await eventually(lambda: _is_settled(observer, server), SETTLE_S)
+                await eventually(lambda: _is_settled(observer), SETTLE_S)
             watching.cancel()
 
-        for seat in seats:
+        for seat in regular:
             seat.expect_alive()
+        grown_bytes = _used_bytes(server) - empty_bytes
         log = faults.log + [start for seat in seats for start in seat.starts]
         with closing(Journals(folder)) as journals:
-            log += journals.stalls()
-            checker = Checker(Timeline(log, journals.ticks()), GROUP_LIMITS)
-            await _check_jobs(checker, workload, journals, server)
+            log += journals.faults()
+            processes = {name: process for seat in seats for name, process in seat.processes.items()}
+            timeline = Timeline(log, journals.first_starts("tick-*"), processes)
+            checker = Checker(timeline, LIMITS, {"rare": journals.first_starts("rare-tick-*")})
+            await _check_jobs(checker, workload, journals, observer, folder)
+            checker.finish(
+                Bystander(start_ms, workload.end_ms, journals.first_starts("bystander")), grown_bytes
+            )
         await _check_leftovers(checker, observer, folder)
         return Result(checker, log, len(workload.lives), workload.changes)
 
 
-def _due(server):
-    return server.admin.zrange(f"kcron:{{{NAMESPACE}}}:due", 0, -1, withscores=True)
+def _used_bytes(server):
+    """Without the buffers of connections, of the slow log and of the data file, which come and go."""
+    server.admin.slowlog_reset()
+    memory = server.admin.info("memory")
+    return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
 
 
-async def _is_settled(client, server):
+async def _is_settled(client):
     await asyncio.sleep(0.3)
     stats = await client.stats()
-    soon = [job_id for job_id, at_ms in _due(server) if at_ms < now_ms() + 60_000]
-    return not (soon or stats.running or stats.waiting or await client.active_runs(limit=1))
+    soon = [stored for stored in await client.upcoming(1) if to_ms(stored.next_fire) < now_ms() + 60_000]
+    return not (soon or stats.overdue or stats.running or stats.waiting or await client.active_runs(limit=1))
 
 
-async def _check_jobs(checker, workload, journals, server):
-    due = {job_id.decode(): at_ms for job_id, at_ms in _due(server)}
-    for job_id in (journals.job_ids() | due.keys()) - workload.lives.keys():
+async def _check_jobs(checker, workload, journals, client, folder):
+    stored_ids = {stored.id async for stored in client.jobs(history=0)}
+    for job_id in (journals.job_ids() | stored_ids) - workload.lives.keys() - {"bystander"}:
         checker.report("unexpected fire", f"nobody stored job {job_id}")
+    upcoming = {stored.id for stored in await client.upcoming(len(workload.lives))}
     for job_id, lives in workload.lives.items():
         from_ms = 0
         for position, life in enumerate(lives):
@@ -92,14 +114,18 @@ async def _check_jobs(checker, workload, journals, server):
                 trace = workload.last_words[job_id, position]
             else:
                 trace = await workload.read(job_id)
-                if trace.armed_ms != due.get(job_id):
-                    checker.report("wrongly armed", f"job {job_id}: {trace.armed_ms}, due {due.get(job_id)}")
+                if bool(trace.armed_ms) != (job_id in upcoming):
+                    checker.report(
+                        "wrongly armed", f"job {job_id}: `upcoming` disagrees with {trace.armed_ms}"
+                    )
             # The next life's first fire comes after this one's deletion was answered.
             until_ms = FOREVER if life is lives[-1] else life.deleted.answered_ms + 1
             trace.attempts, trace.receipts = journals.seen(job_id, from_ms, until_ms)
+            before = checker.violations.total()
             checker.check(life, trace)
+            if checker.violations.total() > before:
+                (folder / f"{job_id}.{position}.json").write_text(json.dumps([asdict(life), asdict(trace)]))
             from_ms = until_ms
-    checker.finish()
 
 
 async def _check_leftovers(checker, client, folder):

@@ -1,6 +1,7 @@
 """The handlers and the webhook receiver. A job's arguments say how long they work and how often they fail."""
 
 import asyncio
+import os
 import time
 import zlib
 from contextlib import asynccontextmanager, contextmanager
@@ -10,6 +11,9 @@ from aiohttp import web
 
 from keyspace_cron import current_run, handler, middleware
 from tests.chaos.evidence import now_ms
+from tests.chaos.fleet import CRASH_STATUS
+
+ERROR_PAGE = "failing on purpose\n" + "<p>A long error page, which no history should keep whole.</p>\n" * 30
 
 
 def fails(run_id, attempt, fail_percent):
@@ -31,14 +35,34 @@ def written_down(run, version=None):
         journal.write("ended", *which, now_ms(), outcome)
 
 
-@handler(concurrency=500)
-async def on_loop(version, work_ms, fail_percent):
+def on_loop(name):
+    """Handlers that differ only in name, since nodes share out their places, and their work, by handler."""
+
+    @handler(name, concurrency=500)
+    async def work(version, work_ms, fail_percent):
+        run = current_run()
+        with written_down(run, version):
+            if work_ms:
+                await asyncio.sleep(work_ms / 1000)
+            if fails(run.id, run.attempt, fail_percent):
+                raise RuntimeError(ERROR_PAGE)
+
+    return work
+
+
+@handler
+async def bystander():
+    with written_down(current_run()):
+        pass
+
+
+@handler
+async def killer(version, **_):
     run = current_run()
     with written_down(run, version):
-        if work_ms:
-            await asyncio.sleep(work_ms / 1000)
-        if fails(run.id, run.attempt, fail_percent):
-            raise RuntimeError("failing on purpose")
+        await asyncio.sleep(0.03)  # Its neighbours are then under way.
+        run.state.write("crash", "", "", 0, 0, at_ms := now_ms(), at_ms)
+        os._exit(CRASH_STATUS)
 
 
 @handler(concurrency=40)
@@ -47,7 +71,7 @@ def in_thread(version, work_ms, fail_percent):
     with written_down(run, version):
         time.sleep(work_ms / 1000)
         if fails(run.id, run.attempt, fail_percent):
-            raise RuntimeError("failing on purpose")
+            raise RuntimeError(ERROR_PAGE)
 
 
 @middleware
@@ -72,7 +96,7 @@ async def receiver(journal):
         journal.write(event, headers["cron-job-id"], run_id, fire_ms, attempt, now_ms(), body["version"])
         if body["work_ms"]:
             await asyncio.sleep(body["work_ms"] / 1000)
-        return web.Response(status=503 if refused else 204)
+        return web.Response(status=503, text=ERROR_PAGE) if refused else web.Response(status=204)
 
     server = web.Server(respond, access_log=None, handler_cancellation=True)
     runner = web.ServerRunner(server, shutdown_timeout=0.1)

@@ -5,10 +5,24 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.checker import Checker
-from tests.chaos.evidence import Attempt, Fault, Life, Pause, Receipt, Row, Schedule, Span, Trace
+from tests.chaos.evidence import (
+    Attempt,
+    Fault,
+    Life,
+    Limits,
+    Pause,
+    Process,
+    Receipt,
+    Row,
+    Schedule,
+    Span,
+    Trace,
+)
 from tests.chaos.timeline import Timeline
+from tests.chaos.watches import Bystander, check_rate
 
 FIRES = range(10_000, 60_000, 10_000)
+LIMITS = {"limited": Limits(concurrency=1), "paced": Limits(per_s=100)}
 
 
 class Story:
@@ -20,20 +34,32 @@ class Story:
         self.life = Life("job", schedules=[schedule], versions=[stored], **policy)
         self.trace = Trace()
         self.faults = [Fault("start", node, 0, 100) for node in "ab"]
+        self.processes = {node: Process(0, []) for node in "ab"}
+        self.bystander = {fire_ms: fire_ms + 5 for fire_ms in range(1000, 61_000, 100)}
+        self.grown_bytes = 1_000_000
         self.ticks = {fire_ms: fire_ms + 5 for fire_ms in range(1000, 90_000, 500)}
-        for fire_ms in FIRES:
+        self.ran(*FIRES)
+        self.attempt, self.row = self.trace.attempts[1], self.trace.rows[1]  # of the fire at 20 s
+
+    def ran(self, *fires):
+        """These fires ran, punctually, and no others."""
+        self.trace.attempts, self.trace.rows = [], []
+        for fire_ms in fires:
             run_id = f"run-{fire_ms}"
             self.trace.attempts.append(
                 Attempt(run_id, fire_ms, 1, "a", fire_ms + 5, fire_ms + 50, "succeeded", 0)
             )
             self.trace.rows.append(Row("succeeded", fire_ms, run_id, 1, "a"))
-        self.attempt, self.row = self.trace.attempts[1], self.trace.rows[1]  # of the fire at 20 s
+        return self
+
+    def edit(self, sent_ms, answered_ms, **changes):
+        self.life.reschedule(replace(self.life.schedules[-1], **changes), Span(sent_ms, answered_ms))
 
     def found(self):
-        checker = Checker(Timeline(self.faults, self.ticks), {"limited": 1})
+        checker = Checker(Timeline(self.faults, self.ticks, self.processes), LIMITS, {})
         checker.check(self.life, self.trace)
         checker.note_busy(self.ticks.values())
-        checker.finish()
+        checker.finish(Bystander(1000, 60_900, self.bystander), self.grown_bytes)
         return set(checker.violations)
 
     def pass_over(self, status, reason, *fires):
@@ -51,6 +77,7 @@ class Story:
     def outage(self, start_ms, end_ms):
         self.faults.append(Fault("redis restart", None, start_ms, end_ms))
         self.ticks |= dict.fromkeys(range(start_ms, end_ms, 500), end_ms)
+        self.bystander |= dict.fromkeys(range(start_ms, end_ms, 100), end_ms)
 
 
 @pytest.fixture
@@ -180,7 +207,7 @@ def test_a_run_ends_lost_and_overlaps_only_if_its_node_lost_the_lease():
     assert story.found() == set()
 
 
-@pytest.mark.parametrize("reason", ["late", "overlap", "superseded", "paused"])
+@pytest.mark.parametrize("reason", ["late", "overlap", "superseded", "paused", "request"])
 def test_a_fire_is_not_passed_over_without_cause(reason):
     story = Story(grace_ms=2000)
     story.pass_over("missed" if reason == "late" else "skipped", reason, 20_000)
@@ -216,3 +243,282 @@ def test_a_fleet_cannot_excuse_itself_by_standing_still(story):
     assert story.found() == set()
     story.faults.pop()
     assert story.found() == {"standstill"}
+
+
+# Edits
+
+LOST, UNEXPECTED = "fire unaccounted for", "unexpected fire"
+
+
+@pytest.mark.parametrize(
+    ("sent_ms", "answered_ms", "fires", "found"),
+    [
+        (20_010, 20_020, [10_000, 20_000, 25_000], set()),
+        (20_010, 20_020, [10_000, 25_000], {LOST}),  # it was due before the edit
+        (19_980, 19_990, [10_000, 25_000], set()),
+        (19_980, 19_990, [10_000, 20_000, 25_000], {UNEXPECTED}),
+        (19_990, 20_010, [10_000, 20_000, 25_000], set()),  # the two raced
+        (19_990, 20_010, [10_000, 25_000], set()),
+        (19_990, 20_010, [10_000, 15_000, 25_000], {UNEXPECTED}),  # the new schedule does not reach back
+        (19_990, 26_000, [10_000], set()),  # a lost answer leaves both in doubt
+        (19_990, 20_010, [10_000, 20_000], {LOST}),
+    ],
+)
+def test_an_edit_takes_effect_between_its_request_and_its_answer(story, sent_ms, answered_ms, fires, found):
+    story.edit(sent_ms, answered_ms, first_ms=5000, last_ms=25_000)
+    assert story.ran(*fires).found() == found
+
+
+def test_a_fire_that_both_schedules_have_survives_any_race(story):
+    story.edit(19_990, 30_010)
+    assert story.found() == set()
+    assert story.ran(10_000, 30_000, 40_000, 50_000).found() == {LOST}
+
+
+def test_a_zone_can_move_the_fires_to_other_minutes(story):
+    story.life.schedules[0].minute_parity = 0
+    story.edit(25_000, 25_010, minute_parity=1, last_ms=60_000)
+    assert story.found() == {UNEXPECTED, LOST}
+    assert story.ran(10_000, 20_000, 60_000).found() == set()
+
+
+@pytest.mark.parametrize(
+    ("edit_ms", "shift_ms", "fires", "found"),
+    [
+        (20_300, 100, [20_100], set()),  # it was waiting, and moves into the past
+        (20_300, 100, [], {LOST}),
+        (20_300, 100, [20_500], {LOST, UNEXPECTED}),
+        (20_600, 800, [20_500], set()),  # it was due, and stays
+        (20_600, 800, [20_500, 20_800], {UNEXPECTED}),
+        (20_495, 800, [20_500], set()),  # the two raced
+        (20_495, 800, [20_800], set()),
+        (20_495, 800, [], {LOST}),
+        (20_495, 800, [20_500, 20_800], {"fire repeated under new jitter"}),
+    ],
+)
+def test_new_jitter_moves_a_waiting_fire_once(story, edit_ms, shift_ms, fires, found):
+    story.life.schedules[0].shift_ms = 500
+    story.edit(edit_ms, edit_ms + 10, shift_ms=shift_ms, last_ms=30_000, keeps_fires=True)
+    assert story.ran(10_500, *fires, 30_000 + shift_ms).found() == found
+
+
+@pytest.mark.parametrize(
+    ("period_ms", "fires", "is_right"),
+    [
+        (20_000, [10_003, 30_003], True),
+        (20_000, [10_003, 37_005], False),  # the edit restarted the interval
+        (20_000, [10_003, 20_003, 40_003], False),  # the old interval outlived the edit
+        (20_000, [10_003], False),
+        (20_000, [30_003], False),
+        (6000, [10_003, *range(17_005, 50_000, 6000)], True),  # it had passed, so the edit fires it
+        (6000, [10_003, *range(16_003, 50_000, 6000)], False),
+        (6000, [10_003, *range(22_003, 50_000, 6000)], False),
+    ],
+)
+def test_a_changed_interval_counts_from_the_last_fire(period_ms, fires, is_right):
+    story = Story(overlap="allow", misfire="all")
+    story.life.schedules[0].first_ms = None
+    story.edit(17_000, 17_010, period_ms=period_ms)
+    assert story.ran(*fires).found() == (set() if is_right else {"wrong interval"})
+
+
+def test_a_one_off_that_is_moved_there_and_back_runs_once_at_each_past_time(story):
+    story.life.schedules = []
+    for at_ms, sent_ms in [(10_000, 12_000), (11_000, 12_100), (40_000, 12_200), (10_000, 12_300)]:
+        story.life.reschedule(Schedule.once(at_ms), Span(sent_ms, sent_ms + 5))
+    assert story.ran(10_000, 11_000).found() == set()
+    assert story.ran(10_000).found() == {LOST}
+    assert story.ran(10_000, 11_000, 40_000).found() == {UNEXPECTED}  # as after a trigger that left the fire
+    story.ran(10_000, 11_000).trace.rows.append(story.trace.rows[0])
+    assert story.found() == {"run twice"}
+
+
+@pytest.mark.parametrize("answer", [20_000, None])
+def test_a_skipped_fire_stays_skipped_through_an_edit(story, answer):
+    story.life.skips.append(answer)
+    story.edit(15_000, 15_010)
+    skip = story.pass_over("skipped", "request", 20_000)
+    assert story.found() == set()
+    story.ran(*FIRES).trace.rows.insert(1, skip)
+    assert story.found() == {"both run and passed over"}
+
+
+def test_a_job_stops_at_its_last_run_and_no_sooner():
+    story = Story(max_runs=3)
+    assert story.ran(*FIRES[:3]).found() == set()
+    assert story.ran(*FIRES[:4]).found() == {UNEXPECTED}
+    assert story.ran(*FIRES[:2]).found() == {LOST}
+
+
+# Deploys
+
+
+def declared(*schedules):
+    """Node `b` brings release 1 at 15 s and dies at 35 s, so that only the fire at 30 s is surely its own."""
+    story = Story(overlap="allow", misfire="all")
+    story.life.schedules = [
+        Schedule(first_ms, period_ms, 50_000, Span(0, 5), release=release)
+        for release, (first_ms, period_ms) in enumerate(schedules)
+    ]
+    story.processes["b"].release = 1
+    story.faults[1:] = [Fault("start", "b", 15_000, 15_500), Fault("kill", "b", 35_000, 35_000)]
+    return story
+
+
+@pytest.mark.parametrize(
+    ("fires", "found"),
+    [
+        ([10_000, 20_000, 40_000, 50_000], set()),
+        ([10_000, 40_000, 50_000], {LOST}),  # both releases have it, whichever was in force
+        ([10_000, 20_000, 30_000, 40_000, 50_000], {UNEXPECTED}),  # the newest node's release does not
+        ([10_000, 20_000, 40_000], {LOST}),  # the rollback never took effect
+    ],
+)
+def test_the_newest_nodes_schedule_governs_a_declared_job(fires, found):
+    assert declared((10_000, 10_000), (20_000, 20_000)).ran(*fires).found() == found
+
+
+@pytest.mark.parametrize(
+    ("fires", "is_right"),
+    [
+        ([10_000, 21_000, 33_000, 43_000], True),
+        ([10_000, 25_000, 37_000, 47_000], False),
+        ([10_000, 15_200, 27_200, 39_200], False),
+        ([10_000], False),
+    ],
+)
+def test_deploys_neither_silence_nor_hurry_a_declared_interval(fires, is_right):
+    story = declared((None, 10_000), (None, 12_000))
+    assert story.ran(*fires).found() == (set() if is_right else {"wrong interval"})
+
+
+@pytest.mark.parametrize(
+    ("misfire", "streak", "is_right"),
+    [
+        ("skip", ("missed", "late", 20_000, 30_000, 40_000), True),
+        ("skip", ("missed", "late", 20_000, 30_000), False),
+        ("once", ("missed", "late", 20_000, 30_000), True),
+        ("once", ("skipped", "superseded", 30_000, 40_000), False),  # the oldest ran instead of the latest
+        ("all", (), True),
+        ("all", ("skipped", "overlap", 30_000, 40_000), False),
+    ],
+)
+def test_misfire_decides_what_runs_when_a_handler_comes_back(misfire, streak, is_right):
+    story = Story(handler="rare", misfire=misfire, grace_ms=2000)
+    story.processes |= {node: Process(0, ["rare"]) for node in "cd"}
+    story.faults += [Fault("start", "c", 0, 100), Fault("kill", "c", 15_000, 15_000)]
+    story.faults.append(Fault("start", "d", 45_000, 45_500))
+    if streak:
+        story.pass_over(*streak)
+    assert story.found() == (set() if is_right else {"misfire ignored"})
+
+
+# Limits, pauses and harm
+
+
+def test_a_hold_does_not_bring_back_a_fire_of_a_disabled_host(story):
+    story.life.pauses.append(Pause(Span(15_000, 15_001), Span(22_000, 22_001), hold=True))
+    story.attempt.start_ms, story.attempt.end_ms = 22_005, 22_050
+    assert story.found() == set()
+    story.life.pauses.append(Pause(Span(16_000, 16_001), Span(21_000, 21_001)))
+    assert story.found() == {"ran while paused"}
+
+
+@pytest.mark.parametrize(
+    ("timeout_ms", "lasted_ms", "found"),
+    [
+        (700, 700, set()),
+        (700, 100, {"timed out too soon"}),
+        (700, 5000, {"ran past its timeout"}),
+        (None, 700, {"row contradicts the target"}),
+    ],
+)
+def test_an_attempt_is_stopped_at_its_timeout(timeout_ms, lasted_ms, found):
+    story = Story(timeout_ms=timeout_ms)
+    story.row.status, story.attempt.outcome = "timed_out", "stopped"
+    story.attempt.end_ms = story.attempt.start_ms + lasted_ms
+    assert story.found() == found
+
+
+def lose(story, fire_ms, deaths):
+    """The run of that fire is tried on one new node after another, and each of them dies."""
+    story.trace.attempts = [one for one in story.trace.attempts if one.fire_ms != fire_ms]
+    for number, death in enumerate(deaths, 1):
+        node, at_ms = f"{fire_ms}-{number}", fire_ms + (number - 1) * 3000 + 5
+        story.processes[node] = Process(0, ["killer"])
+        story.faults += [Fault("start", node, 0, 100), Fault(death, node, at_ms + 30, at_ms + 30)]
+        story.trace.attempts.append(Attempt(f"run-{fire_ms}", fire_ms, number, node, at_ms))
+    row = next(row for row in story.trace.rows if row.fire_ms == fire_ms)
+    row.status, row.attempt, row.node = "lost", number, node
+
+
+@pytest.mark.parametrize(
+    ("deaths", "found"),
+    [(["crash", "kill", "kill"], set()), (["crash", "crash", "crash"], {"lost to another job"})],
+)
+def test_a_run_is_not_lost_because_another_job_kills_nodes(story, deaths, found):
+    lose(story, 20_000, deaths)
+    assert story.found() == found
+
+
+@pytest.mark.parametrize(
+    ("runs", "reason", "failing", "found"),
+    [
+        (2, "it kills nodes", True, set()),
+        (2, None, True, {"killer not stopped"}),
+        (2, "it kills nodes", False, {"killer not stopped"}),
+        (3, "it kills nodes", True, {"killer not stopped"}),
+        (1, "it kills nodes", True, {"paused without cause"}),
+    ],
+)
+def test_a_job_is_paused_after_two_runs_that_killed_nodes(runs, reason, failing, found):
+    story = Story(handler="killer").ran(*FIRES[:runs])
+    story.life.schedules[0].last_ms = FIRES[runs - 1]
+    story.trace.pause_reason, story.trace.failing = reason, failing
+    for fire_ms in FIRES[:runs]:
+        lose(story, fire_ms, ["crash"] * 3)
+    assert story.found() == found
+
+
+def test_no_other_job_pauses_itself(story):
+    story.trace.pause_reason = "it kills nodes"
+    assert story.found() == {"paused without cause"}
+
+
+def paced(per_s):
+    """The attempts of 800 runs that are due together, in a group that allows 100 a second."""
+    starts = (10_000 + number * 1000 // per_s for number in range(800))
+    return [Attempt(f"run-{at_ms}", 9000, 1, "a", at_ms) for at_ms in starts]
+
+
+@pytest.mark.parametrize(
+    ("per_s", "late_ms", "found"),
+    [
+        (92, 5, set()),
+        (108, 5, set()),
+        (85, 5, {"group under its rate"}),
+        (115, 5, {"group over its rate"}),
+        (85, 300, set()),  # the machine was too busy for anything
+    ],
+)
+def test_a_rate_holds_within_a_tenth(story, per_s, late_ms, found):
+    timeline = Timeline(story.faults, story.ticks, story.processes)
+    bystander = Bystander(1000, 60_900, {fire_ms: fire_ms + late_ms for fire_ms in story.bystander})
+    assert {kind for kind, _ in check_rate("paced", 100, paced(per_s), timeline, bystander)} == found
+
+
+@pytest.mark.parametrize(
+    ("frozen", "found"), [("", {"bystander held up"}), ("a", {"bystander held up"}), ("ab", set())]
+)
+def test_a_bystander_is_held_up_only_if_no_node_is_well(story, frozen, found):
+    for fire_ms in range(32_000, 34_000, 100):
+        del story.bystander[fire_ms]
+    story.faults += [Fault("freeze", node, 31_950, 34_000) for node in frozen]
+    assert story.found() == found
+
+
+def test_redis_stays_within_a_budget_and_keeps_one_long_error(story):
+    story.row.error_size = 2048
+    assert story.found() == set()
+    story.trace.rows[0].error_size, story.grown_bytes = 2048, 2_000_000
+    assert story.found() == {"long errors in history", "memory over budget"}

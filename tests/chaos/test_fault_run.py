@@ -16,7 +16,8 @@ async def test_a_short_fault_run_accounts_for_every_fire(tmp_path):
     assert not result.checker.violations, "\n".join(summary(result))
     assert totals["fires"] > 4000
     assert totals["webhooks received"] and totals["repeats after a failure"]
-    assert {"kill", "dropped replies"} <= {fault.kind for fault in result.faults}
+    assert totals["timed_out"] and totals["skipped (request)"] and totals["missed (late)"]
+    assert {"kill", "dropped replies", "restart", "distant links"} <= {fault.kind for fault in result.faults}
 
 
 def test_the_checker_shares_no_code_with_the_product():

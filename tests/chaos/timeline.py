@@ -5,11 +5,13 @@ enough to cost a lease. Cut or slow connections, dropped replies, flushed script
 restart of Redis never excuse a repeat by themselves.
 
 Delays are judged by the fleet's own progress instead of by a fixed time, so a starved machine raises no
-alarm. A one-off job ticks twice a second, and what is due is claimed in order, so once a later tick has
-started, an earlier fire has no reason left to wait.
+alarm. A one-off job ticks twice a second, and once later ticks have been starting for a while, an earlier
+fire has no reason left to wait. That holds only among jobs that share their handlers and their nodes, so any
+other handler has ticks of its own, or else no bound on its delays.
 """
 
 from bisect import bisect_left
+from copy import copy
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -17,6 +19,9 @@ from tests.chaos.evidence import FOREVER, LEASE_MS
 
 OVERTAKE_MS = 900  # how far a fire can fall behind later ones, when claims of it are lost
 STANDSTILL_MS = 3000
+IN_FLIGHT_MS = 500  # how long after its death a process's last request may reach Redis
+TAKEOVER_MS = 2 * LEASE_MS + 1000  # by when a dead node's declarations have given way to a live one's
+DEATHS = {"kill", "crash", "restart"}
 # The last renewal may be a quarter of a lease old when a fault strikes; a second more is for a busy machine.
 SILENCE_MS = LEASE_MS * 3 // 4 - 1000
 
@@ -24,6 +29,7 @@ SILENCE_MS = LEASE_MS * 3 // 4 - 1000
 # A connection that a black hole has silenced is given up only when a request on it times out.
 AFTERMATH_MS = {
     "kill": (0, 0),
+    "crash": (0, 0),
     "restart": (0, 0),
     "start": (0, 0),
     "freeze": (300, 1000),
@@ -63,12 +69,14 @@ def _spells(faults, aftermath):
 
 
 class Timeline:
-    def __init__(self, faults, ticks):
-        """`ticks` maps the instant of each tick to when its run began."""
-        self._fires = sorted(ticks)
-        self._starts = list(accumulate((ticks[fire] for fire in reversed(self._fires)), min))[::-1]
+    def __init__(self, faults, ticks, processes):
+        """`ticks` maps the instant of each tick to when its run began. `processes` is by name."""
+        self._follow(ticks)
+        self._processes = processes
         self.born_ms = {fault.node: fault.start_ms for fault in faults if fault.kind == "start"}
-        self.died_ms = {fault.node: fault.end_ms for fault in faults if fault.kind in ("kill", "restart")}
+        self._ready_ms = {fault.node: fault.end_ms for fault in faults if fault.kind == "start"}
+        self.died_ms = {fault.node: fault.end_ms for fault in faults if fault.kind in DEATHS}
+        self.crashed = {fault.node for fault in faults if fault.kind == "crash"}  # those that a job killed
         self._troubles, self._losses = {}, {}
         for node in self.born_ms:
             own = [fault for fault in faults if fault.node in (node, None) and fault.kind in AFTERMATH_MS]
@@ -77,10 +85,20 @@ class Timeline:
             self._troubles[node] = _spells(own, lambda kind: AFTERMATH_MS[kind][1])
             self._losses[node] = list(self._find_losses(node, own))
 
+    def _follow(self, ticks):
+        self._fires = sorted(ticks)
+        self._starts = list(accumulate((ticks[fire] for fire in reversed(self._fires)), min))[::-1]
+
+    def with_ticks(self, ticks):
+        """The same faults, with delays judged by other ticks."""
+        other = copy(self)
+        other._follow(ticks)
+        return other
+
     def _find_losses(self, node, faults):
         for start_ms, end_ms, kinds in _spells(faults, lambda kind: AFTERMATH_MS[kind][0]):
             long = end_ms - start_ms >= SILENCE_MS and kinds - {"redis restart", "slow links", "start"}
-            if long or kinds & {"kill", "restart"}:
+            if long or kinds & DEATHS:
                 stuck_ms = max(one.start_ms for one in self._troubles[node] if one.start_ms <= start_ms)
                 yield Loss(stuck_ms, start_ms + (0 if "restart" in kinds else SILENCE_MS), end_ms)
 
@@ -121,15 +139,43 @@ class Timeline:
             for loss in losses
         )
 
+    def is_well(self, node, from_ms, until_ms):
+        alive = self.born_ms.get(node, FOREVER) < from_ms and until_ms < self.died_ms.get(node, FOREVER)
+        return alive and not any(s.start_ms <= until_ms and s.end_ms >= from_ms for s in self._troubles[node])
+
+    def well_process(self, from_ms, until_ms):
+        return next((node for node in self.born_ms if self.is_well(node, from_ms, until_ms)), None)
+
+    def release_at(self, at_ms):
+        """The release whose declarations were in force, if one process had long been the newest, and well."""
+        from_ms = at_ms - TAKEOVER_MS
+        recent = [
+            n
+            for n, born_ms in self.born_ms.items()
+            if born_ms <= at_ms and self.died_ms.get(n, FOREVER) >= from_ms
+        ]
+        newest = max(recent, key=self.born_ms.get, default=None)
+        if not self.is_well(newest, from_ms, at_ms):
+            return None
+        rivals = [node for node in recent if self._ready_ms[node] >= self.born_ms[newest]]
+        releases = {self._processes[node].release for node in rivals}
+        return releases.pop() if len(releases) == 1 else None
+
+    def absences(self, handler):
+        """Each (from, until) in which no process had a handler that only some have."""
+        having = [node for node, process in self._processes.items() if handler in process.handlers]
+        gone_ms = 0
+        for node in sorted(having, key=self.born_ms.get):
+            if gone_ms < self.born_ms[node]:
+                yield gone_ms, self.born_ms[node]
+            gone_ms = max(gone_ms, self.died_ms.get(node, FOREVER) + IN_FLIGHT_MS)
+
     def standstills(self, busy_ms):
         """Each (from, until, process) where nothing began, though jobs were due and that process was well.
 
         Without this, a fleet that stopped working would excuse its own delays.
         """
         for from_ms, until_ms in pairwise(sorted(busy_ms)):
-            if min(until_ms, self._fires[-1]) - from_ms > STANDSTILL_MS:
-                for node, spells in self._troubles.items():
-                    alive = self.born_ms[node] < from_ms and until_ms < self.died_ms.get(node, FOREVER)
-                    if alive and not any(s.start_ms <= until_ms and s.end_ms >= from_ms for s in spells):
-                        yield from_ms, until_ms, node
-                        break
+            is_long = min(until_ms, self._fires[-1]) - from_ms > STANDSTILL_MS
+            if is_long and (node := self.well_process(from_ms, until_ms)):
+                yield from_ms, until_ms, node

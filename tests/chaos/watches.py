@@ -1,0 +1,92 @@
+"""Judges what jobs share: a node's attention, a group's limits and Redis's memory.
+
+Each function yields (kind of violation, detail).
+"""
+
+from bisect import bisect_left
+
+from tests.chaos.evidence import BYSTANDER_MS, FOREVER
+
+# The goal is 50 ms, which the benchmarks measure. This leaves room for a busy machine and for a lost claim.
+BYSTANDER_LIMIT_MS = 1500
+RATE_WINDOW_MS, RATE_TOLERANCE = 3000, 0.1
+LAG_MS = 120  # If the bystander is later than this, the machine was too busy to keep any rate.
+FIXED_BYTES, JOB_BYTES, ROW_BYTES, FAILED_ROW_BYTES, FAILED_JOB_BYTES = 1_500_000, 1000, 70, 200, 2600
+
+
+class Bystander:
+    """A job that fires ten times a second, with a handler of its own that every node has."""
+
+    def __init__(self, first_ms, last_ms, starts):
+        """`starts` maps each fire that ran to its start. Any other is late until a later one begins."""
+        self.late_ms, start_ms = {}, FOREVER
+        for fire_ms in reversed(range(first_ms, last_ms + 1, BYSTANDER_MS)):
+            start_ms = min(start_ms, starts.get(fire_ms, FOREVER))
+            self.late_ms[fire_ms] = start_ms - fire_ms
+
+    def unexcused(self, timeline):
+        """The lateness of each fire, in order, that some process was well placed to start."""
+        return {
+            fire_ms: late_ms
+            for fire_ms, late_ms in sorted(self.late_ms.items())
+            if timeline.well_process(fire_ms - BYSTANDER_MS, fire_ms + min(late_ms, BYSTANDER_LIMIT_MS))
+        }
+
+    def lagging_share(self, from_ms, until_ms):
+        fires = range(from_ms - from_ms % BYSTANDER_MS, until_ms, BYSTANDER_MS)
+        return sum(self.late_ms.get(fire_ms, FOREVER) > LAG_MS for fire_ms in fires) / len(fires)
+
+
+def check_punctuality(bystander, timeline):
+    reported_until_ms = 0
+    for fire_ms, late_ms in bystander.unexcused(timeline).items():
+        if late_ms > BYSTANDER_LIMIT_MS and fire_ms > reported_until_ms:
+            reported_until_ms = fire_ms + late_ms
+            yield "bystander held up", f"its fire at {fire_ms} waited {late_ms} ms, though a node was well"
+
+
+def check_concurrency(group, limit, attempts, timeline):
+    held = [one for one in attempts if (one.end_ms or 0) > one.start_ms and not timeline.may_be_lost(one)]
+    running = 0
+    for at_ms, step in sorted(step for one in held for step in ((one.start_ms, 1), (one.end_ms, -1))):
+        running += step
+        if step > 0 and running > limit:
+            yield "group over its limit", f"{group} had {running} runs under way at {at_ms}"
+
+
+def check_rate(group, per_s, attempts, timeline, bystander):
+    """The tolerance grows by the share of a window in which the bystander found the machine too busy."""
+    starts = sorted(one.start_ms for one in attempts)
+    # A process in trouble starts late, and all at once, what it was given at the right pace.
+    timely = sorted(
+        one.start_ms for one in attempts if timeline.is_well(one.node, one.start_ms, one.start_ms)
+    )
+    expected = per_s * RATE_WINDOW_MS / 1000
+    for from_ms in sorted({start_ms - start_ms % 1000 for start_ms in starts}):
+        until_ms = from_ms + RATE_WINDOW_MS
+        slack = expected * (RATE_TOLERANCE + bystander.lagging_share(from_ms - 1000, until_ms))
+        began, began_timely = (
+            bisect_left(each, until_ms) - bisect_left(each, from_ms) for each in (starts, timely)
+        )
+        detail = f"{group} began {began} runs, not {expected:g}, from {from_ms} to {until_ms}"
+        if began_timely > expected + slack:
+            yield "group over its rate", detail
+        elif began < expected - slack and timeline.well_process(from_ms - 1000, until_ms):
+            # A few runs may wait for a lost node's lease instead, so it takes a second's worth to be sure.
+            waited = (
+                one.number == 1 and one.fire_ms < from_ms and until_ms < one.start_ms for one in attempts
+            )
+            if sum(waited) >= per_s:
+                yield "group under its rate", detail
+
+
+def memory_budget(trace):
+    """The bytes of Redis that a job may take. Only its last failure is kept in full."""
+    failures = sum(row.status in ("failed", "timed_out", "lost") for row in trace.rows)
+    for_failures = failures * FAILED_ROW_BYTES + bool(failures) * FAILED_JOB_BYTES
+    return JOB_BYTES + len(trace.rows) * ROW_BYTES + for_failures
+
+
+def check_memory(grown_bytes, jobs_budget):
+    if grown_bytes > FIXED_BYTES + jobs_budget:
+        yield "memory over budget", f"Redis grew by {grown_bytes:,} bytes, not {FIXED_BYTES + jobs_budget:,}"
