@@ -1,6 +1,7 @@
 """The checker passes a true story, and catches each way of doctoring it."""
 
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -320,6 +321,53 @@ def test_a_changed_interval_counts_from_the_last_fire(period_ms, fires, is_right
     story.life.schedules[0].first_ms = None
     story.edit(17_000, 17_010, period_ms=period_ms)
     assert story.ran(*fires).found() == (set() if is_right else {"wrong interval"})
+
+
+def edits(random):
+    """Each is the instant at which it took effect, near a fire or not, and what the operator knows of that."""
+    at_ms = 1000
+    while (
+        at_ms := at_ms // 1000 * 1000 + random.choice([3000, 3001, 3999, 3000 + random.randrange(1000)])
+    ) < 45_000:
+        yield at_ms, Span(at_ms - random.choice([0, 3, 400]), at_ms + random.choice([0, 3, 400]))
+
+
+def on_a_grid(story, random):
+    """Plays an engine that keeps the rules, and returns its fires."""
+    fires, period_ms, shift_ms, rule_ms = [], FIRES.step, 0, FIRES[0]
+    for at_ms, span in [*edits(random), (60_000, None)]:
+        while rule_ms + shift_ms <= at_ms and rule_ms <= FIRES[-1]:
+            fires.append(rule_ms + shift_ms)
+            rule_ms += period_ms
+        if keeps_fires := random.random() < 0.5:
+            shift_ms = random.randrange(900)
+        else:
+            period_ms = random.choice([1000, 2000, 5000])
+            rule_ms = ((at_ms - shift_ms) // period_ms + 1) * period_ms
+        if span:
+            changes = {"period_ms": period_ms, "shift_ms": shift_ms, "keeps_fires": keeps_fires}
+            story.edit(span.sent_ms, span.answered_ms, first_ms=0, **changes)
+    return fires
+
+
+def from_fire_to_fire(story, random):
+    """The same for an interval with no start."""
+    story.life.schedules[0].first_ms = None
+    fires, period_ms, next_ms = [3], FIRES.step, 3 + FIRES.step
+    for at_ms, span in [*edits(random), (FIRES[-1], None)]:
+        fires += range(next_ms, at_ms + 1, period_ms)
+        period_ms = random.choice([1000, 2000, 5000])
+        next_ms = max(fires[-1] + period_ms, at_ms)
+        if span:
+            story.edit(span.sent_ms, span.answered_ms, period_ms=period_ms)
+    return fires[1:]
+
+
+@pytest.mark.parametrize("engine", [on_a_grid, from_fire_to_fire])
+def test_an_engine_that_keeps_the_rules_raises_no_alarm_however_edits_race(engine):
+    for seed in range(100):
+        story = Story(overlap="allow", misfire="all")
+        assert story.ran(*engine(story, Random(seed))).found() == set(), f"seed {seed}"
 
 
 def test_a_one_off_that_is_moved_there_and_back_runs_once_at_each_past_time(story):
