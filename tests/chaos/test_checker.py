@@ -324,11 +324,9 @@ def test_a_changed_interval_counts_from_the_last_fire(period_ms, fires, is_right
 
 
 def edits(random):
-    """Each is the instant at which it took effect, near a fire or not, and what the operator knows of that."""
-    at_ms = 1000
-    while (
-        at_ms := at_ms // 1000 * 1000 + random.choice([3000, 3001, 3999, 3000 + random.randrange(1000)])
-    ) < 45_000:
+    """Each is the instant at which it took effect, often near a fire, and what the operator knows of that."""
+    for second_ms in range(4000, 45_000, 3000):
+        at_ms = second_ms + random.choice([0, 1, 999, random.randrange(1000)])
         yield at_ms, Span(at_ms - random.choice([0, 3, 400]), at_ms + random.choice([0, 3, 400]))
 
 
@@ -568,5 +566,5 @@ def test_a_bystander_is_held_up_only_if_no_node_is_well(story, frozen, found):
 def test_redis_stays_within_a_budget_and_keeps_one_long_error(story):
     story.row.error_size = 2048
     assert story.found() == set()
-    story.trace.rows[0].error_size, story.grown_bytes = 2048, 2_000_000
+    story.trace.rows[0].error_size, story.grown_bytes = 2048, 4_000_000
     assert story.found() == {"long errors in history", "memory over budget"}

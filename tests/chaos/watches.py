@@ -11,7 +11,8 @@ from tests.chaos.evidence import BYSTANDER_MS, FOREVER
 BYSTANDER_LIMIT_MS = 1500
 RATE_WINDOW_MS, RATE_TOLERANCE = 3000, 0.1
 LAG_MS = 120  # If the bystander is later than this, the machine was too busy to keep any rate.
-FIXED_BYTES, JOB_BYTES, ROW_BYTES, FAILED_ROW_BYTES, FAILED_JOB_BYTES = 1_500_000, 1000, 70, 200, 2600
+FIXED_BYTES = 3_000_000  # for scripts, and for the statistics that Redis keeps of each command
+JOB_BYTES, ROW_BYTES, FAILED_ROW_BYTES, FAILED_JOB_BYTES = 1000, 60, 200, 2600
 
 
 class Bystander:

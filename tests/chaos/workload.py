@@ -23,7 +23,7 @@ from tests.chaos.evidence import (
 )
 from tests.chaos.fleet import PATIENCE_S
 
-RECURRING, ONE_OFFS, DISTANT, RARE, FAILING, DECLARED = 1600, 500, 50, 30, 20, 6
+RECURRING, ONE_OFFS, DISTANT, RARE, FAILING, DECLARED = 1600, 500, 50, 30, 40, 6
 LIMITS = {"limited": Limits(concurrency=4), "paced": Limits(per_s=200)}
 HISTORY = 1000
 PERIODS_S = (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30)  # each divides a minute, so cron can say it too
