@@ -209,7 +209,7 @@ def _features(model: type[Model]) -> dict[str, Any]:
     }
 
 
-# A later release may give a group a field that today only jobs have, so each model's features have their own names.
+# A later release may give groups a field that only jobs have today, so each model has its own feature names.
 _FEATURES = {
     "job": ("", _features(Job)),
     "group": ("group.", _features(Group)),

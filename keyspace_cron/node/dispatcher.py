@@ -41,7 +41,7 @@ class Dispatcher:
         """Claim and plan just before a fire, so that only the commit is left to do when its event comes."""
         fire_ms = await self._sweeper.imminent()
         with self._looking_again_on_error():
-            if (claim := await self._claim(ahead_ms=fire_ms), self._session.features) and claim.jobs:
+            if (claim := await self._claim(ahead_ms=fire_ms)) and claim.jobs:
                 planned = runs.Planned(claim, max(self._clock.now_ms(), fire_ms), self._session.features)
                 woken_by = await self._sweeper.arrival(fire_ms)
                 self._sweeper.claimed(found=True)

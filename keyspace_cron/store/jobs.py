@@ -342,7 +342,8 @@ def _stored_job(reply: list[Any], pauses: Mapping[str, Pause], with_failure: boo
     stored.identity = planner.identity_of(stored.id, record)
     if record.needs and not stored.problem and stored.state == "overdue":
         target = target_of_queue(record.needs)
-        stored.problem = f"its fire waits for a node that has {target.describe_queue(record.needs) if target else record.needs}"
+        needs = target.describe_queue(record.needs) if target else record.needs
+        stored.problem = f"its fire waits for a node that has {needs}"
     if history or last_failure:
         stored.history = runs.history_of(stored.id, record.incarnation, history, last_failure, with_failure)
     if active:

@@ -87,7 +87,7 @@ class Store:
         self._migration = Migration(self._evaluate, self.pool, self.clock.now_ms)
 
     async def run(self, name: str, *arguments: Argument) -> Any:
-        """Run a script, and return its answer. If need be, it first migrates the namespace or makes room in it."""
+        """Run a script, and return its answer. If need be, migrate the namespace or make room first."""
         while True:
             try:
                 return await self._evaluate(name, *arguments)

@@ -3,9 +3,9 @@
 Every plan is made here, whether for a due fire, a trigger, a skip or a job that is being stored. A plan is
 made from what was read and decides nothing: the script that receives it checks that it still holds.
 
-An edit of a schedule takes effect at the instant of its script. Where the job's past matters, that script only
-notes the old schedule and the instant in the job's record. The old schedule stays in force for the fires that
-were due by then. Once none is left, a plan to "reschedule" moves the job on to the new one.
+An edit of a schedule takes effect at the instant of its script. Where the job's past matters, the script
+only notes the old schedule and the instant in the job's record. The old schedule stays in force for the fires
+that were due by then. Once none is left, a plan to "reschedule" moves the job on to the new one.
 """
 
 import logging
@@ -63,7 +63,7 @@ class PlanTemplate:
         self.call_line = specs.encode(fields) + b"\n"
         self.one_off = not recurring
         self.run_flags = RunFlag.RECOVER if settings.recover else 0
-        # `misfire` has to be applied when a node that can run the job comes, so only such a node makes the run.
+        # `misfire` must be applied when a node that can run the job comes, so only such a node makes the run.
         # That changes nothing for a one-off that runs however late it is, and so its run can wait instead.
         is_always_run = self.one_off and settings.misfire != "skip"
         self.needs = "" if settings.target.on_every_node or is_always_run else settings.queue

@@ -23,7 +23,7 @@ from keyspace_cron.timing.schedule import Schedule
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# This key marks the fields of a one-off that cannot be stored again, as its id or its time was made up for it.
+# This key marks a one-off that cannot be stored again, because its id or its time was made up for it.
 UNNAMED = "(unnamed)"
 
 _ARGUMENT_FIELDS = frozenset({"args", "kwargs", "description"})
@@ -113,7 +113,7 @@ def merge(line: bytes, group: bytes, host: bytes, recurring: bool) -> dict[str, 
 
 @cached_by_text
 def settings_of(line: bytes, host: bytes | None) -> RunSettings:
-    """Read the first line of a call, with the present definition of its host, which is empty if that is gone."""
+    """Read the first line of a call, with its host's present definition, which is empty if that is gone."""
     fields = orjson.loads(line)
     _known({name: value for name, value in fields.items() if name != "recurring"})
     if host is not None:

@@ -91,7 +91,7 @@ class Schedule:
         done_ms: int | None,
         created_ms: int,
     ) -> int | None:
-        """The first fire of a job that had the `old` schedule until `edit_ms`, and has had all its fires by then.
+        """The first fire of a job that had the `old` schedule, and all its fires, until `edit_ms`.
 
         `pending_ms` and `done_ms` are the fire that it was waiting for and its last one, without the shift.
         """

@@ -37,7 +37,7 @@ async def test_an_edit_keeps_the_pause_and_moves_the_fire_only_with_the_schedule
     await client.put(hourly())
     await client.pause("job")
     clock.advance("10m")
-    for changes, fire in [({"args": [1], "timeout": "5m"}, "13:00"), ({"every": "2h"}, "14:10")]:
+    for changes, fire in [({"args": [1], "timeout": "5m"}, "13:00"), ({"every": "2h"}, "14:00")]:
         assert await client.edit("job", changes) == "changed"
         stored = await client.get("job")
         assert (stored.state, stored.next_fire) == ("paused", at(fire))

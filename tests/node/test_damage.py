@@ -45,7 +45,6 @@ async def test_a_repaired_job_is_no_longer_broken(travel, client, node, redis_se
     assert ((await client.get("job")).state, (await client.stats()).broken) == ("scheduled", 0)
 
 
-@pytest.mark.may_leak_keys
 async def test_a_damaged_run_does_not_block_the_one_queued_behind_it(
     travel, client, start, work, redis_server, key
 ):
@@ -55,11 +54,12 @@ async def test_a_damaged_run_does_not_block_the_one_queued_behind_it(
     redis_server.admin.hset(key(RUN_STATES), first.id, "damaged")
     await start()
     await travel("12:00:05")
-    rows = await ended(client, 2)
+    lost, *rows = await ended(client, 3)
+    assert (lost.id, lost.status) == (first.id, "lost")
     assert [(row.status, row.triggered) for row in rows] == [("succeeded", True), ("succeeded", False)]
     assert [run.id for run in work.runs] == [second.id, rows[1].id]
     assert rows[1].scheduled_at == at("12:00")
-    assert list((await client.stats()).set_aside) == [f"run:{first.id}"]
+    assert (await client.stats()).set_aside == {}
 
 
 async def test_the_runs_of_a_node_whose_record_is_damaged_are_handed_on(

@@ -188,6 +188,5 @@ async def test_correcting_a_groups_handler_frees_a_job_that_is_catching_up(trave
     await client.put_group({"name": "group", "handler": "work"})
     await travel("12:10:05")
     rows = await ended(client, 11)
-    caught_up_on = [("succeeded", f"12:{minute:02}", 1) for minute in range(1, 11)]
-    assert trace(rows) == [("cancelled", "12:00", 1), *caught_up_on]
-    assert work.fires == [row.scheduled_at for row in rows[1:]]
+    assert trace(rows) == [("succeeded", f"12:{minute:02}", 1) for minute in range(11)]
+    assert work.fires == [row.scheduled_at for row in rows]

@@ -43,7 +43,7 @@ def plant(client, redis_server, key):
 async def later_node(client, feature):
     """A session that says what a node of the later release would say when it joins."""
     session = nodes.Session(client.store)
-    registration = nodes.Registration("later", 10**10, features=known_features() | {feature})
+    registration = nodes.Registration("later", 10**10, features=known_features() | {feature, "handler:work"})
     await nodes.join(session, registration, nodes.Report())
     return session
 
@@ -114,9 +114,9 @@ async def test_the_jobs_of_its_group_or_host_wait_until_that_is_rolled_back(
 
     assert not work.runs
     assert (await client.stats()).set_aside == {}
-    with pytest.raises(Conflict, match=f"{kind} 'a' uses {field}"):
+    with pytest.raises(Conflict, match=f"{kind} 'a' uses {kind}.{field}"):
         await get("a")
-    with pytest.raises(Conflict, match=f"job 'job' uses {field}"):
+    with pytest.raises(Conflict, match=f"job 'job' uses {kind}.{field}"):
         await client.trigger("job")
 
     await put({"name": "a"})
@@ -142,7 +142,7 @@ async def test_its_waiting_run_is_given_back_untried_and_goes_to_a_node_that_kno
     ]
 
     session = await later_node(client, "completion")
-    _, _, (records, calls) = await session.run("runs/take", 0, 1, b'{"handler:work":1}', b"{}")
+    _, _, (records, calls, _) = await session.run("runs/take", 0, 1, b'{"handler:work":1}', "{}", "{}", 0, "")
     assert (records[0].decode(), RUN.decode(records[1]).attempt, calls) == (run.id, 1, [call])
 
 

@@ -39,8 +39,9 @@ async def test_allow_stops_at_a_hundred_runs(client):
 
 async def test_a_one_off_waits_for_an_active_run_instead_of_being_skipped(travel, client, node, work):
     work.hold()
-    await client.put(job(at=at("12:00")))
+    await client.put(job(manual=True))
     await client.trigger("job")
+    await client.put(job(at=at("12:00")))
     await travel("12:00:05")
     work.release()
     assert [run.status for run in await ended(client, 2)] == ["succeeded"] * 2
