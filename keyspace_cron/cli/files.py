@@ -15,6 +15,7 @@ from keyspace_cron.cli.parameters import Json, Yes, argument, connected, flag, o
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.declare.sources import load_sources
 from keyspace_cron.errors import InvalidInput
+from keyspace_cron.model import no_fire
 from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.settings import check_references
@@ -23,7 +24,7 @@ from keyspace_cron.model.views import Changes, Definitions, Edit
 from keyspace_cron.present.documents import preview_document, schedule_alone
 from keyspace_cron.present.words import describe_target, exact, relative, some
 from keyspace_cron.text import counted, nearest, safe_repr
-from keyspace_cron.timing.instants import parse_instant
+from keyspace_cron.timing.instants import parse_instant, to_ms
 from keyspace_cron.timing.kinds import kind_of
 
 if TYPE_CHECKING:
@@ -152,6 +153,9 @@ def check(
     definitions, now = load_sources(files).definitions, datetime.now(UTC)
     _check_references(definitions)
     jobs, groups, hosts = definitions.jobs, definitions.groups, definitions.hosts
+    for job in jobs:
+        if why := no_fire.foreseen(job.canonical, to_ms(now)):
+            output.note(f"{job.id}: {why}")
     if as_json:
         names = {"groups": [group.name for group in groups], "hosts": [host.name for host in hosts]}
         previews = [{"id": job.id} | preview_document(job, job.upcoming(now, 3)) for job in jobs]
@@ -172,7 +176,7 @@ def _first_fire(job: Job, now: datetime) -> str:
 
 def _check_references(definitions: Definitions) -> None:
     groups = {group.name: group.canonical for group in definitions.groups}
-    hosts = {host.name for host in definitions.hosts}
+    hosts = {host.name: host.address for host in definitions.hosts}
 
     def absent(kind: str, name: str) -> str:
         guess = nearest(name, groups if kind == "group" else hosts)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from keyspace_cron.cli import output, parameters
 from keyspace_cron.cli.parameters import Hold, Json, Until, Yes, argument, connected, flag, option
 from keyspace_cron.client.client import Client
-from keyspace_cron.client.validate import within
+from keyspace_cron.client.validate import check_removal, within
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound
 from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.job import Job
@@ -64,7 +64,9 @@ async def add(
     job = Job.parse(fields)
     outcome = await client.put(job)
     stored = await _existing(client, job.id)
-    text = f"{job.id}: {outcome}. {words.schedule_or_problem(stored)}"
+    # The client has just logged the problem of a job that it created, and that is on the screen already.
+    is_told = outcome == "created" and stored.definition
+    text = f"{job.id}: {outcome}. {stored.job.describe() if is_told else words.schedule_or_problem(stored)}"
     if stored.pause:
         text += "; paused"
     elif stored.next_fire:
@@ -302,6 +304,7 @@ async def remove(
         chosen = list(dict.fromkeys(ids))
         for id in chosen:  # A mistyped id must fail before anything is removed.
             await _existing(client, id, history=0)
+        await check_removal(client.store, chosen)
     else:
         matches = client.jobs(group=group, host=host, state=state, q=search, history=0)
         chosen = [stored.id async for stored in matches]

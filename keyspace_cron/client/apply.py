@@ -1,12 +1,14 @@
 """Operations on many definitions at once: applying a file, syncing a group, declaring, and exporting."""
 
 import logging
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from keyspace_cron.client import validate
+from keyspace_cron.client import edits, validate
 from keyspace_cron.client.validate import JobLike, Rejected
 from keyspace_cron.declare import export
-from keyspace_cron.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.model import no_fire
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
@@ -18,14 +20,31 @@ from keyspace_cron.text import safe_repr
 
 log = logging.getLogger("keyspace_cron")
 
+_MAX_LOGGED = 10
+
+
+def warn_of_no_fire(stored: Iterable[Fields], results: Iterable[WriteResult], now_ms: int) -> list[Problem]:
+    """Log and return why some of the jobs that were just created will never fire, by their ids."""
+    warnings = [
+        Problem(fields["id"], why, "no_fire")
+        for fields, result in zip(stored, results, strict=True)
+        if result == "created" and (why := no_fire.foreseen(fields, now_ms))
+    ]
+    for warning in warnings[:_MAX_LOGGED]:
+        log.warning("job %r: %s", warning.place, warning.message)
+    if len(warnings) > _MAX_LOGGED:
+        log.warning("%d more jobs were stored with no fire to come", len(warnings) - _MAX_LOGGED)
+    return warnings
+
 
 async def apply(
     store: Store, definitions: Definitions, *, dry_run: bool, prune: bool, advance: Advance | None
 ) -> Applied:
-    checked = await validate.check_definitions(store, definitions)
-    ids = {fields["id"] for fields in checked}
-    for group in definitions.groups:
-        await validate.check_group_edit(store, group, ids)
+    definitions = replace(definitions, groups=list(map(Group.checked, definitions.groups)))
+    ids, now_ms = {job.id for job in definitions.jobs}, await store.now_ms()
+    surplus = {group.name: await _surplus(store, group.name, ids) for group in definitions.groups if prune}
+    pruned = {id for some in surplus.values() for id in some}
+    checked = await validate.check_definitions(store, definitions, lambda stored: stored.id not in pruned)
     # What nodes declare now is newer than any export, and must not stand in the way of the rest of it.
     mode: groups.Mode = "restore" if definitions.is_export else "write"
     if mode == "write":
@@ -46,12 +65,18 @@ async def apply(
             progress = definitions.progress.get(fields["id"])
             if progress and progress.pause and result != "created":  # A new job is stored with its pause.
                 await jobs.set_pause(store, "job", fields["id"], progress.pause)
-    for group in definitions.groups if prune else ():
-        surplus = [id for id in await jobs.ids_of(store, "group", group.name) if id not in ids]
-        applied.jobs.removed += (
-            surplus if dry_run else await jobs.delete_many(store, surplus, ("group", group.name))
-        )
+        if not definitions.is_export:  # The jobs of an export go on from where they were.
+            applied.jobs.warnings = warn_of_no_fire(checked, results, now_ms)
+    for name, some in surplus.items():
+        applied.jobs.removed += some if dry_run else await jobs.delete_many(store, some, ("group", name))
     return applied
+
+
+async def _surplus(store: Store, group: str, kept: Collection[str]) -> list[str]:
+    """The jobs of a group that pruning removes. It leaves those that a node declares."""
+    others = [id for id in await jobs.ids_of(store, "group", group) if id not in kept]
+    declared = set(await jobs.declared_among(store, others))
+    return [id for id in others if id not in declared]
 
 
 async def _compare(store: Store, model: Group | Host, applied: Applied) -> WriteResult:
@@ -111,8 +136,10 @@ async def sync(
         name = item.id if isinstance(item, Job) else item.get("id") if isinstance(item, Mapping) else None
         keep.add(str(name))
         changes.rejected += error.within(name if isinstance(name, str) else f"[{position}]")
-    for fields, result in zip(wanted, await jobs.put(store, wanted, "file"), strict=True):
+    now_ms, results = await store.now_ms(), await jobs.put(store, wanted, "file")
+    for fields, result in zip(wanted, results, strict=True):
         changes.add(fields["id"], result)
+    changes.warnings = warn_of_no_fire(wanted, results, now_ms)
     if wanted or not rejected:  # A list with nothing usable in it is no reason to remove anything.
         changes.removed = await jobs.delete_many(
             store, [id for id in members if id not in keep], ("group", group)
@@ -121,7 +148,7 @@ async def sync(
 
 
 def _as_member(job: JobLike, group: str) -> Fields:
-    parsed = Job.parse({"group": group, **job} if isinstance(job, Mapping) else job)
+    parsed = Job.checked({"group": group, **job} if isinstance(job, Mapping) else job)
     if "id" not in parsed.model_fields_set:
         raise InvalidInput.at("id", "is required, so that the next sync can tell that it is the same job")
     if parsed.delay is not None:
@@ -149,14 +176,23 @@ async def _in_other_groups(
 
 async def declare(store: Store, definitions: Definitions, manifest: str) -> None:
     """Store what a node was started with, except what a newer node declares too."""
-    for model in _groups_and_hosts(definitions):
-        await groups.put(store, model, manifest=manifest)
+    models, ids = _groups_and_hosts(definitions), {job.id for job in definitions.jobs}
+    # Since the node started, an operator may have edited one of these and added jobs that rely on the edit.
+    breaking = await edits.breaking(
+        store, models, lambda one: one.id not in ids and validate.is_undeclared(one)
+    )
+    for model in models:
+        if not any(error.model is model for error in breaking):
+            await groups.put(store, model, manifest=manifest)
     # Redis may have lost a group that an operator made. That must not keep the other jobs out.
     declared = dict(enumerate(job.canonical for job in definitions.jobs))
     rejected = await validate.check_references(store, declared)
     usable = [fields for position, fields in declared.items() if position not in rejected]
-    await jobs.put(store, usable, "declared", manifest=manifest)
+    now_ms = await store.now_ms()
+    warn_of_no_fire(usable, await jobs.put(store, usable, "declared", manifest=manifest), now_ms)
     validate.raise_all(rejected, lambda position: f"jobs.{definitions.jobs[position].id}")
+    if breaking:
+        raise InvalidInput(Problem(error.model.name, str(error)) for error in breaking)
 
 
 def _groups_and_hosts(definitions: Definitions) -> list[Group | Host]:

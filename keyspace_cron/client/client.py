@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self, get_args
 
-from keyspace_cron.client import apply, validate
+from keyspace_cron.client import apply, edits, validate
 from keyspace_cron.client.validate import JobLike, Until, clean, clean_all, read_pause, within
 from keyspace_cron.errors import InvalidInput, Modified, NotFound
+from keyspace_cron.model import no_fire
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
@@ -79,23 +80,29 @@ class Client:
         self, job: JobLike, *, if_version: str | None = None, only_new: bool = False
     ) -> WriteResult:
         """Store a job, and say whether that created it, changed it or left it as it was."""
-        fields = validate.as_stored(Job.parse(job).canonical, await self.store.now_ms())
+        fields = validate.as_stored(Job.checked(job).canonical, now_ms := await self.store.now_ms())
         if rejected := await validate.check_references(self.store, {0: fields}):
             raise rejected[0]
-        return (await put_jobs(self.store, [fields], "client", _mode(only_new), version=if_version or ""))[0]
+        results = await put_jobs(self.store, [fields], "client", _mode(only_new), version=if_version or "")
+        apply.warn_of_no_fire([fields], results, now_ms)
+        return results[0]
 
     async def put_many(self, jobs: Iterable[JobLike]) -> list[WriteResult]:
         """Store jobs, after checking them all. Up to 500 jobs and 1 MiB are stored atomically."""
-        checked, rejected = await validate.check_jobs(self.store, jobs, lambda job: Job.parse(job).canonical)
+        checked, rejected = await validate.check_jobs(
+            self.store, jobs, lambda job: Job.checked(job).canonical
+        )
         validate.raise_all(rejected)
-        return await put_jobs(self.store, checked.values(), "client")
+        now_ms, results = await self.store.now_ms(), await put_jobs(self.store, checked.values(), "client")
+        apply.warn_of_no_fire(checked.values(), results, now_ms)
+        return results
 
     async def put_for_hosts(self, job: JobLike, hosts: Iterable[str]) -> dict[str, WriteResult]:
         """Store a copy of a job for each host, as one `put_many`, and return the results by id.
 
         `{host}` in the id becomes the host's name; without it, `-<name>` is added.
         """
-        fields = job.to_dict() if isinstance(job, Job) else dict(job)
+        fields = dict(job.canonical if isinstance(job, Job) else job)
         stem = clean(fields.get("id") or fields.get("group") or fields.get("handler") or "job")
         stem = stem if "{host}" in stem else stem + "-{host}"
         names = dict.fromkeys(clean_all(hosts, "hosts", "hosts"))
@@ -165,7 +172,8 @@ class Client:
 
     async def get(self, id: str, *, history: int = 1) -> StoredJob | None:
         """The job and its state, with its latest `history` rows; None if there is no such job."""
-        return next(iter(await jobs.get(self.store, [clean(id)], within("history", history, 0, 1000))), None)
+        found = await jobs.get(self.store, [clean(id)], within("history", history, 0, 1000))
+        return self._explained(found[0]) if found else None
 
     async def jobs_page(
         self,
@@ -180,9 +188,10 @@ class Client:
     ) -> Page[StoredJob]:
         """Jobs in order of id. `q` is text in the id; `state` is a job's state, or "failing"."""
         limit, history = within("limit", limit, 1, MAX_PAGE), within("history", history, 0, 100)
-        return await jobs.page(
+        page = await jobs.page(
             self.store, _filter(group, host, state, q), clean(cursor or "", "cursor"), limit, history
         )
+        return Page(list(map(self._explained, page.items)), page.next)
 
     async def jobs(
         self,
@@ -197,7 +206,7 @@ class Client:
         async for stored in jobs.each(
             self.store, _filter(group, host, state, q), within("history", history, 0, 100)
         ):
-            yield stored
+            yield self._explained(stored)
 
     async def upcoming(self, limit: int = 10) -> list[StoredJob]:
         """The jobs that fire next, paused ones left out, from among the first 50 that are armed."""
@@ -254,8 +263,8 @@ class Client:
         self, group: Group | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
     ) -> WriteResult:
         """Store a group. The edit reaches all its jobs at their next fire, and keeps its pause."""
-        group = Group.parse(group)
-        await validate.check_group_edit(self.store, group)
+        group = Group.checked(group)
+        await edits.check(self.store, [group])
         return await groups.put(self.store, group, _mode(only_new), version=if_version or "")
 
     async def get_group(self, name: str) -> StoredGroup | None:
@@ -292,7 +301,9 @@ class Client:
         self, host: Host | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
     ) -> WriteResult:
         """Store a host. A disabled one stays so unless `enabled` is given."""
-        return await groups.put(self.store, Host.parse(host), _mode(only_new), version=if_version or "")
+        host = Host.parse(host)
+        await edits.check(self.store, [host])
+        return await groups.put(self.store, host, _mode(only_new), version=if_version or "")
 
     async def get_host(self, name: str) -> StoredHost | None:
         return next(iter(await groups.get_hosts(self.store, [clean(name, "name")], strict=True)), None)
@@ -338,6 +349,9 @@ class Client:
         """The minutes of the last day in which a run ended, oldest first."""
         return await stats.minutes(self.store)
 
+    def _explained(self, stored: StoredJob) -> StoredJob:
+        return no_fire.explained(stored, self.store.clock.now_ms())
+
     async def _names_page(self, kind: Kind, cursor: str | None, limit: int) -> Page[str]:
         after, limit = clean(cursor or "", "cursor"), within("limit", limit, 1, MAX_PAGE)
         names = await groups.names_page(self.store, kind, after, limit + 1)
@@ -349,6 +363,10 @@ class Client:
         except groups.InUse:
             if not with_jobs:
                 raise
+        ids = await jobs.ids_of(self.store, kind, name)
+        await validate.check_removal(self.store, ids)
+        await jobs.delete_many(self.store, ids, (kind, name))
+        # A damaged job cannot tell whose it was, so it is still listed until it is found to be absent.
         await jobs.delete_many(self.store, await jobs.ids_of(self.store, kind, name), (kind, name))
         return await groups.delete(self.store, kind, name, version)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.errors import StoreError
 from keyspace_cron.model.settings import effective
 from keyspace_cron.model.targets import TARGETS
-from keyspace_cron.model.views import Stats, StoredJob
+from keyspace_cron.model.views import Node, Stats, StoredJob
 from keyspace_cron.store import channels, nodes
 from keyspace_cron.store.redis import server
 
@@ -228,10 +229,11 @@ async def _memory(client: Client, growth_bytes: int) -> Finding:
 
 
 async def _declarations(client: Client) -> list[Finding]:
-    declaring = [node for node in await client.nodes() if node.live and node.manifest]
+    live = [node for node in await client.nodes() if node.live]
+    declaring, findings = [node for node in live if node.manifest], list(islice(_namesakes(live), 20))
     if not declaring:
-        return []
-    newest, findings = declaring[0], []
+        return findings
+    newest = declaring[0]
     for node in {node.manifest: node for node in declaring if node.manifest != newest.manifest}.values():
         if names := await nodes.disagreements(client.store, newest.manifest, node.manifest):
             what = f"nodes {newest.name} and {node.name} disagree on {_some(sorted(names))}; the first wins"
@@ -239,3 +241,22 @@ async def _declarations(client: Client) -> list[Finding]:
                 Finding("warning", "declarations", what, "finish the deploy, or stop the older node")
             )
     return findings or [Finding("ok", "declarations", "the nodes agree on every declared job")]
+
+
+def _namesakes(live: list[Node]) -> Iterator[Finding]:
+    """Handlers that share a name but not a module. Each of their nodes takes the runs meant for the other."""
+    origins: dict[str, dict[str, str]] = {}  # for each handler and module, a node that has it from there
+    for node in live:
+        for handler, module in node.modules.items():
+            origins.setdefault(handler, {}).setdefault(module, node.name)
+    for handler, by_module in sorted(origins.items()):
+        # One file is `tasks` when it is run or loaded by its path, and `shop.tasks` when it is imported.
+        places = [
+            f"{module} on {node}"
+            for module, node in sorted(by_module.items())
+            if module and not any(other.endswith(f".{module}") for other in by_module)
+        ]
+        if len(places) > 1:
+            what = f'the handler "{handler}" comes from different modules: {_some(places)}'
+            fix = "either may get its runs, so rename one, or give each service a namespace of its own"
+            yield Finding("warning", "declarations", what, fix)

@@ -8,14 +8,18 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, get_args
 
-from keyspace_cron.errors import Conflict, InvalidInput, Problem, StoreRefused
+import orjson
+
+from keyspace_cron.client import edits
+from keyspace_cron.client.edits import Stays
+from keyspace_cron.errors import Conflict, InvalidInput, Problem
 from keyspace_cron.model import settings
-from keyspace_cron.model.base import MAX_PROBLEMS
+from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE
 from keyspace_cron.model.group import Group
-from keyspace_cron.model.job import Job, without_delay
-from keyspace_cron.model.settings import Fields, check_with_group
-from keyspace_cron.model.targets import missing_host, target_of
-from keyspace_cron.model.views import Definitions, Pause
+from keyspace_cron.model.host import Host
+from keyspace_cron.model.job import RULED_OUT, Job, is_ruled_out, without_delay
+from keyspace_cron.model.settings import Fields
+from keyspace_cron.model.views import Definitions, Pause, StoredJob
 from keyspace_cron.store import Store, groups, jobs
 from keyspace_cron.text import nearest, safe_repr
 from keyspace_cron.timing.durations import parse_duration
@@ -82,17 +86,32 @@ def raise_all(rejected: Rejected, place: Callable[[int], str] = "[{}]".format) -
 
 
 def as_stored(fields: Fields, now_ms: int) -> Fields:
-    """The fields to store for a job. One that needs a missing library is refused now, not half way."""
+    """The fields to store for a job, which must pass as a job again when they are read back.
+
+    They can differ from those that the model checked, by a generated id, a group, or `at` for `delay`.
+    A job that needs a missing library is refused now too, and not half way.
+    """
     if not _KINDS_WITH_EXTRAS.isdisjoint(fields):
         try:
             Schedule(fields)
         except ValueError as error:
             raise InvalidInput(str(error)) from None
-    return without_delay(fields, now_ms)
+    stored = without_delay(fields, now_ms)
+    if "delay" in fields and is_ruled_out(stored):
+        raise InvalidInput.at("delay", f"ends at {stored['at']}, and {RULED_OUT}")
+    if len(orjson.dumps(stored)) > MAX_BYTES:
+        raise InvalidInput(f"the job {TOO_LARGE}")
+    return stored
 
 
 async def check_jobs(
-    store: Store, given: Iterable[JobLike], read: Callable[[JobLike], Fields], *, thorough: bool = False
+    store: Store,
+    given: Iterable[JobLike],
+    read: Callable[[JobLike], Fields],
+    new_groups: Mapping[str, Fields] = {},
+    new_hosts: Mapping[str, str] = {},
+    *,
+    thorough: bool = False,
 ) -> tuple[dict[int, Fields], Rejected]:
     """The good jobs and the mistakes, by position. Unless `thorough`, it stops after many mistakes."""
     checked: dict[int, Fields] = {}
@@ -114,19 +133,33 @@ async def check_jobs(
         if time.monotonic() > yield_s:
             await asyncio.sleep(0)  # A node may share this event loop.
             yield_s = time.monotonic() + _YIELD_EVERY_S
-    rejected |= await check_references(store, checked)
+    rejected |= await check_references(store, checked, new_groups, new_hosts)
     for position in rejected:
         checked.pop(position, None)
     return checked, rejected
 
 
-async def check_definitions(store: Store, definitions: Definitions) -> list[Fields]:
-    """Check the jobs of a file against its groups and hosts and the stored ones, and return their fields."""
-    now_ms = await store.now_ms()
-    checked = {position: as_stored(job.canonical, now_ms) for position, job in enumerate(definitions.jobs)}
+def is_undeclared(stored: StoredJob) -> bool:
+    """A deploy must be able to change a group or a host as it drops the declared jobs that used it."""
+    return stored.source != "declared"
+
+
+async def check_definitions(
+    store: Store, definitions: Definitions, stays: Stays = is_undeclared
+) -> list[Fields]:
+    """Check a file's jobs, groups and hosts against each other and what is stored. Returns the jobs' fields.
+
+    Of the stored jobs that the file lacks, those that it would break are refused if they stay.
+    """
     new_groups = {group.name: group.canonical for group in definitions.groups}
-    rejected = await check_references(store, checked, new_groups, {host.name for host in definitions.hosts})
+    new_hosts = {host.name: host.address for host in definitions.hosts}
+    checked, rejected = await check_jobs(
+        store, definitions.jobs, lambda job: Job.checked(job).canonical, new_groups, new_hosts
+    )
     raise_all(rejected, lambda position: f"jobs.{definitions.jobs[position].id}")
+    ids = {job.id for job in definitions.jobs}
+    models: list[Group | Host] = [*definitions.groups, *definitions.hosts]
+    await edits.check(store, models, lambda stored: stored.id not in ids and stays(stored))
     return list(checked.values())
 
 
@@ -134,7 +167,7 @@ async def check_references(
     store: Store,
     given: Mapping[int, Fields],
     new_groups: Mapping[str, Fields] = {},
-    new_hosts: Collection[str] = (),
+    new_hosts: Mapping[str, str] = {},
 ) -> Rejected:
     """Check jobs against the stored groups and hosts, and the new ones that are about to be stored."""
     members = {position: job for position, job in given.items() if "group" in job or "host" in job}
@@ -143,8 +176,8 @@ async def check_references(
     group_names = {job["group"] for job in members.values() if "group" in job}.difference(new_groups)
     host_names = {job["host"] for job in members.values() if "host" in job}.difference(new_hosts)
     all_groups = {**await groups.group_fields(store, list(group_names)), **new_groups}
-    hosts = {*await groups.existing(store, "host", list(host_names)), *new_hosts}
-    is_complete = group_names <= all_groups.keys() and host_names <= hosts
+    hosts = {**await groups.host_addresses(store, list(host_names)), **new_hosts}
+    is_complete = group_names <= all_groups.keys() and host_names <= hosts.keys()
     absent = _no_such if is_complete else await absence_explainer(store)
     return dict(settings.check_references(members, all_groups, hosts, absent))
 
@@ -163,28 +196,7 @@ def _no_such(kind: str, name: str, guess: str | None = None) -> str:
     return f"there is no {kind} {safe_repr(name)}; {fix}"
 
 
-async def check_group_edit(store: Store, group: Group, replaced: Collection[str] = ()) -> None:
-    """Refuse an edit that would leave one of the group's jobs, other than those `replaced`, unable to run."""
-    try:
-        old = (await groups.group_fields(store, [group.name])).get(group.name)
-    except StoreRefused:
-        return  # The stored group is damaged, and this edit repairs it.
-    if old is None or _demands(group.canonical) <= _demands(old):
-        return
-    async for stored in jobs.each(store, jobs.Filter(group=group.name)):
-        try:
-            if stored.definition and stored.id not in replaced:
-                check_with_group(stored.job.canonical, group.canonical)
-        except InvalidInput as error:
-            raise Conflict(f"that edit would break job {safe_repr(stored.id)}: {error}") from None
-
-
-def _demands(group: Fields) -> set[object]:
-    """What a group asks of its jobs. Only an edit that asks for more has to read them."""
-    demands: set[object] = set(missing_host(group))
-    target = target_of(group)
-    if target is None:
-        demands.add("a target")
-    elif not target.takes_args:
-        demands.add("no args")
-    return demands
+async def check_removal(store: Store, ids: Collection[str]) -> None:
+    """Refuse to remove these jobs if a node declares any, so that the others do not go without it."""
+    if declared := await jobs.declared_among(store, ids):
+        raise Conflict.declared("job", declared[0])

@@ -82,7 +82,8 @@ class _Loader:
     def add(self, source: object) -> None:
         if isinstance(source, Job | Group | Host):
             if self._is_new(source):
-                self._add_model(source, f"a {type(source).__name__} among the sources")
+                model = next(kind for kind in (Job, Group, Host) if isinstance(source, kind))
+                self._add_model(model.checked(source), f"a {type(source).__name__} among the sources")
         elif isinstance(source, ModuleType):
             self._add_module(source)
         elif isinstance(source, str | os.PathLike):
@@ -205,7 +206,16 @@ def _handler(function: Callable[..., Any], mark: Mark, place: str) -> Handler:
         kind = "process"
     elif kind == "thread" and is_async(inspect.unwrap(function)):
         kind, function = "async", _awaiting(function)
-    return Handler(name, function, kind, mark.concurrency or _DEFAULT_CONCURRENCY[kind])
+    return Handler(name, function, kind, mark.concurrency or _DEFAULT_CONCURRENCY[kind], _module_of(function))
+
+
+def _module_of(function: Callable[..., Any]) -> str:
+    """The name of a function's module. A script, or a file with a private name, goes by its file's name."""
+    top, dot, inner = (getattr(function, "__module__", None) or "").partition(".")
+    if top == "__main__" or top.startswith(_PRIVATE_PREFIX):
+        path = Path(getattr(sys.modules.get(top), "__file__", None) or "")
+        top = path.parent.name if path.stem == "__init__" else path.stem
+    return top + dot + inner
 
 
 def _awaiting(wrapper: Callable[..., Any]) -> Callable[..., Any]:

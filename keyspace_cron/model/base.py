@@ -140,7 +140,7 @@ class Model(BaseModel):
     """A record that is checked when it is built.
 
     As in any frozen pydantic model, its lists and dicts can still be changed in place. Such a change shows
-    everywhere, and is stored, but nothing checks it; `replace` does.
+    everywhere, and is checked when the record is stored.
     """
 
     model_config = ConfigDict(
@@ -187,6 +187,24 @@ class Model(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             raise InvalidInput(map(_as_problem, error.errors())) from None
+
+    @classmethod
+    def checked(cls, data: object) -> Self:
+        """As `parse`, but one that is built already is checked again, and copied, if it can have changed."""
+        model = cls.parse(data)
+        if model is not data or not model._has_containers():
+            return model
+        copy = cls.parse(model.canonical)
+        copy.__pydantic_fields_set__.intersection_update(model.model_fields_set)  # A generated id stays one.
+        return copy
+
+    def _has_containers(self) -> bool:
+        for value in self.__dict__.values():
+            if not value or type(value) is str:  # These are most values, and `isinstance` of a model is slow.
+                continue
+            if isinstance(value, (list, dict)) or (isinstance(value, Model) and value._has_containers()):
+                return True
+        return False
 
     @model_validator(mode="before")
     @classmethod

@@ -11,6 +11,7 @@ from keyspace_cron.model.base import FieldType, Model, option
 from keyspace_cron.model.fields import FLAG, NAME, PROSE, Loose, text
 
 _ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
+_PLAIN_NAME = re.compile(r"(?:[\w-]{1,32}\.){0,5}[\w-]{1,32}", re.ASCII)
 _MAX_ADDRESS = 260
 _EXAMPLES = "db1.internal, 10.0.0.7:9000 or [fd00::7]:9000"
 
@@ -33,6 +34,16 @@ def _is_address(address: str) -> bool:
 def is_address(address: str) -> bool:
     """Whether lower-case text is a `host[:port]` and nothing else, so that it cannot alter a URL."""
     return len(address) <= _MAX_ADDRESS and _is_address(address)
+
+
+def quirks(address: str) -> set[str]:
+    """What may keep an address from standing for `{host}` where a short, plain name can."""
+    match = _ADDRESS.fullmatch(address)
+    if not match:
+        return set()
+    ipv6, name, port = match.groups()
+    found = {"IPv6"} if ipv6 else set() if _PLAIN_NAME.fullmatch(name) else {f"the name {name}"}
+    return found | {"a port"} if port else found
 
 
 def _read_address(value: object) -> str:

@@ -41,6 +41,8 @@ from keyspace_cron.timing.schedule import Schedule, describe
 from keyspace_cron.timing.zones import canonical_zone
 
 SCHEDULES = tuple(KINDS)
+BOUNDS = frozenset({"start", "end", "exclude"})
+RULED_OUT = "start, end or exclude rules it out, so the job would never run"
 SolarEvent = Literal["dawn", "sunrise", "noon", "sunset", "dusk"]
 
 
@@ -138,9 +140,8 @@ class Job(Inheritable):
             problems += missing_host(fields)
         if "end" in fields and "start" in fields and instant_ms(fields["end"]) <= instant_ms(fields["start"]):
             problems.append(Problem("end", f"{fields['end']} must be after start, {fields['start']}"))
-        is_bounded_one_off = "at" in fields and not given.isdisjoint(("start", "end", "exclude"))
-        if is_bounded_one_off and not problems and Schedule(fields).first(0, 0) is None:
-            problems.append(Problem("at", "start, end or exclude rules it out, so the job would never run"))
+        if "at" in fields and not problems and is_ruled_out(fields):
+            problems.append(Problem("at", RULED_OUT))
 
     def replace(self, /, **changes: Any) -> Self:
         """A checked copy with some fields changed. None unsets; a new schedule displaces the old one."""
@@ -189,6 +190,11 @@ def _combination_problems(*given: str) -> tuple[Problem, ...]:
     if not target_of(given) and "group" not in given:
         problems.append(Problem("", f"a job needs a target: set {' or '.join(TARGETS)}, or name a group"))
     return (*problems, *target_conflicts(given))
+
+
+def is_ruled_out(one_off: Fields) -> bool:
+    """Whether a one-off's own bounds leave out its time."""
+    return not BOUNDS.isdisjoint(one_off) and Schedule(one_off).first(0, 0) is None
 
 
 def without_delay(fields: Fields, now_ms: int) -> Fields:

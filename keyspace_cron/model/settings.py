@@ -16,10 +16,12 @@ from keyspace_cron.model.targets import (
     TARGETS,
     TargetFields,
     TargetSpec,
+    misfits,
     missing_host,
     target_of,
 )
 from keyspace_cron.targets.webhook.spec import WEBHOOK, WebhookField
+from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.durations import duration_ms
 from keyspace_cron.timing.kinds import KINDS
 
@@ -114,15 +116,25 @@ def check_with_group(job: Fields, group: Fields) -> None:
         raise InvalidInput(problems[:1])
 
 
+def check_with_host(job: Fields, group: Fields, address: str) -> None:
+    """Refuse a job whose host's address does not fit what it calls. An unknown address is given as ""."""
+    if address and (found := misfits({**inherited(job, group), **job}, address)):
+        name, why = next(iter(found.items()))
+        whose = "its" if name in job else "its group's"
+        what = f"{safe_repr(job['host'])} does not fit job {safe_repr(job['id'])}"
+        raise InvalidInput.at("host", f"{what}: {whose} {name} {why}")
+
+
 def check_references(
     jobs: Mapping[int, Fields],
     groups: Mapping[str, Fields],
-    hosts: Container[str],
+    hosts: Mapping[str, str],
     absent: Callable[[str, str], str],
 ) -> Iterator[tuple[int, InvalidInput]]:
     """The position of each job that does not fit these groups and hosts, and why.
 
-    `absent` is given "group" or "host" and a name, and words the mistake of naming one that does not exist.
+    `hosts` has the address of each. `absent` is given "group" or "host" and a name, and words the mistake of
+    naming one that does not exist.
     """
     known: dict[str, Container[str]] = {"group": groups, "host": hosts}
     accepted = set()  # Jobs that set the same fields fare alike in a group, so only one of them is checked.
@@ -134,6 +146,8 @@ def check_references(
             if "group" in job and (shape := (job["group"], *job)) not in accepted:
                 check_with_group(job, groups[job["group"]])
                 accepted.add(shape)
+            if "host" in job:
+                check_with_host(job, groups.get(job.get("group", ""), {}), hosts[job["host"]])
         except InvalidInput as error:
             yield position, error
 

@@ -32,6 +32,9 @@ class TargetSpec(Protocol):
     def needs_host(self, value: Any) -> bool:
         """Whether the job must name a host."""
 
+    def misfit(self, value: Any, host_address: str) -> str | None:
+        """Why it cannot be called on a host with that address, and the fix. None if it can."""
+
     def describe(self, value: Any) -> str:
         """The value in a few words for people, with no secret."""
 
@@ -110,6 +113,15 @@ def missing_host(fields: Mapping[str, Any], whose: str = "the") -> list[Problem]
         if name in fields and CALLED[name].needs_host(fields[name]):
             problems.append(Problem("host", f"is required, because {whose} {name} URL has {{host}}"))
     return problems
+
+
+def misfits(fields: Mapping[str, Any], host_address: str) -> dict[str, str]:
+    """Those of these fields that cannot be called on a host with that address, and why."""
+    return {
+        name: why
+        for name, target in CALLED.items()
+        if name in fields and (why := target.misfit(fields[name], host_address))
+    }
 
 
 def masked(fields: dict[str, Any]) -> dict[str, Any]:

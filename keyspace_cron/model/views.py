@@ -40,7 +40,7 @@ class StoredJob:
     paused_by: Literal["job", "group", "host"] | None = None
     source: Source = "client"
     run_count: int = 0  # the runs that its schedule has made
-    problem: str | None = None  # why it is broken, or why this release cannot read it
+    problem: str | None = None  # why it is broken, cannot be read by this release, or was stored with no fire
     needs: str | None = None  # a feature of a later release that it uses
     version: str = ""  # changes with the definition; pass it as `if_version`
 
@@ -95,6 +95,7 @@ class Node:
     resubscribes: int
     draining: bool
     clock_offset_ms: float  # how far its own clock is ahead of Redis's
+    modules: dict[str, str]  # handler's name: the module that defines it
 
     @property
     def working(self) -> bool:
@@ -161,6 +162,7 @@ class Changes:
     unchanged: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     rejected: list[Problem] = field(default_factory=list)  # only with `skip_invalid`
+    warnings: list[Problem] = field(default_factory=list)  # about jobs that were created with no fire to come
 
     def add(self, name: str, result: WriteResult) -> None:
         getattr(self, result).append(name)

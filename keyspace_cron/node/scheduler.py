@@ -156,7 +156,8 @@ class Scheduler:
         if not node.epoch:  # Only a node's first session is refused for these.
             await store.check_eviction()
             await validate.check_definitions(store, definitions)
-        session = NodeSession(self._store, executor, self._outages, declare)
+        modules = [handler.module for handler in self.declarations.handlers.values()]
+        session = NodeSession(self._store, executor, self._outages, declare, modules)
         try:
             await session.join(node, after_outage=after_outage)
         except BaseException:

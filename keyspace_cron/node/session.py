@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 
 from keyspace_cron.errors import InvalidInput, StoreError
 from keyspace_cron.node import dispatcher
@@ -23,8 +24,14 @@ log = logging.getLogger("keyspace_cron")
 
 class NodeSession:
     def __init__(
-        self, store: Store, executor: Executor, outages: OutageLog, declare: Callable[[], Awaitable[None]]
+        self,
+        store: Store,
+        executor: Executor,
+        outages: OutageLog,
+        declare: Callable[[], Awaitable[None]],
+        modules: list[str],  # of each handler, in order
     ) -> None:
+        self._modules = [(module, len(list(same))) for module, same in groupby(modules)]
         self._store = store
         self._executor = executor
         self._outages = outages
@@ -118,4 +125,5 @@ class NodeSession:
             resubscribes=self.subscriber.resubscribes,
             draining=self.fetcher.closed,
             clock_offset_ms=round(self._store.clock.local_lead_ms),
+            modules=self._modules,
         )

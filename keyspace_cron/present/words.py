@@ -78,8 +78,9 @@ def paused(pause: Pause | None, now: datetime) -> str:
 
 
 def schedule_or_problem(stored: StoredJob) -> str:
-    """A job's schedule in English, or why this release cannot read the job."""
-    return stored.definition.describe() if stored.definition else stored.problem or ""
+    """A job's schedule in English, and what is wrong with the job, as far as there is either."""
+    schedule = stored.definition.describe() if stored.definition else None
+    return "; ".join(filter(None, (schedule, stored.problem)))
 
 
 def describe_target(model: Job | Group) -> str:
@@ -184,7 +185,7 @@ class Condition(NamedTuple):
 def condition(stored: StoredJob, stats: Stats) -> Condition:
     found = _condition(stored, stats)
     if stored.problem and found.error != stored.problem:
-        # It needs a later release, and that release's nodes may be running it as usual.
+        # A job with no fire can still be triggered, and one of a later release runs on that release's nodes.
         return found._replace(error="\n".join(filter(None, (stored.problem, found.error))))
     return found
 

@@ -191,3 +191,14 @@ async def _read(store: Store, kind: Kind, names: Sequence[str]) -> dict[str, _Fo
                 found[name] = _Found(stored, GATE.decode(gate), *counts)
         done += len(replies)
     return found
+
+
+async def host_addresses(store: Store, names: Sequence[str]) -> dict[str, str]:
+    """The address of each of these hosts that exists, or "" if it cannot be read."""
+    addresses = {}
+    for name, found in (await _read(store, "host", names)).items():
+        try:
+            addresses[name] = str(orjson.loads(found.definition)["address"])
+        except (ValueError, TypeError, KeyError):
+            addresses[name] = ""
+    return addresses

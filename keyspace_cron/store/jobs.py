@@ -317,3 +317,9 @@ def _stored_job(reply: list[Any], pauses: Mapping[str, Pause]) -> StoredJob:
             if pause := pauses.get(gate_name(kind, name)):
                 stored.pause, stored.paused_by = pause, kind
     return stored
+
+
+async def declared_among(store: Store, ids: Collection[str]) -> list[str]:
+    """Those of these jobs that a node declares, in order of id."""
+    wanted = set(ids)
+    return [id async for page in store.names("declared") for id in page if id in wanted] if wanted else []

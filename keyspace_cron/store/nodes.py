@@ -42,6 +42,8 @@ class Report:
     resubscribes: int = 0
     draining: bool = False
     clock_offset_ms: float = 0
+    # To keep it small, a module is named once, with how many of `handlers` in a row it defines.
+    modules: list[tuple[str, int]] = field(default_factory=list)
 
 
 class Heartbeat(NamedTuple):
@@ -125,6 +127,8 @@ async def read(store: Store) -> list[Node]:
         report = Report(
             **{name: value for name, value in orjson.loads(reported).items() if name in report_fields}
         )
+        modules = (module for module, count in report.modules for _ in range(count))
+        said: dict[str, Any] = asdict(report) | {"modules": dict(zip(report.handlers, modules, strict=False))}
         found.append(
             Node(
                 name=record.name,
@@ -135,7 +139,7 @@ async def read(store: Store) -> list[Node]:
                 lease=timedelta(milliseconds=record.lease_ms),
                 running=running,
                 manifest=record.manifest,
-                **asdict(report),
+                **said,
             )
         )
     return found

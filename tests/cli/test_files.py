@@ -130,3 +130,12 @@ def test_the_empty_file_of_a_failed_export_does_not_pass_for_a_restore(cli, tmp_
     (tmp_path / "backup.jsonl").touch()
     result = cli("apply", "backup.jsonl")
     assert result.status == 2 and "backup.jsonl: is empty" in result.err
+
+
+def test_check_refuses_an_address_that_does_not_fit_and_notes_a_past_end(bare_cli, tmp_path):
+    job = '[jobs.j]\nevery = "1h"\nend = "2020-02-01T00:00Z"\nhost = "db"\nwebhook = "http://{host}:9000/"\n'
+    (tmp_path / "good.toml").write_text(job + '[hosts.db]\naddress = "db"')
+    (tmp_path / "bad.toml").write_text(job + '[hosts.db]\naddress = "db:8000"')
+    good, bad = bare_cli("check", "good.toml"), bare_cli("check", "bad.toml")
+    assert bad.status == 2 and "jobs.j.host" in bad.err and "take the port out" in bad.err
+    assert good.status == 0 and "j: it has no fire to come" in good.err

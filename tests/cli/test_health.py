@@ -1,13 +1,16 @@
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from keyspace_cron import Client, Job, store
+from keyspace_cron import Client, Job, handler, store
 from keyspace_cron.client.doctor import diagnose
 from keyspace_cron.store.redis.server import KEY_COMMANDS
 from tests.support.servers import RedisServer, free_port
+from tests.support.waiting import eventually_sync
 
 
 async def work():
@@ -91,3 +94,60 @@ def test_the_permission_check_tries_every_command_of_the_scripts():
     python = "".join(path.read_text() for path in Path(store.__file__).parent.glob("*.py"))
     tried = {*" ".join(KEY_COMMANDS.values()).split(), "SET", "DEL", "UNLINK", "ZINTER", "PUBLISH", "TIME"}
     assert set(re.findall(r'(?:call|call_for|\.read)\("([A-Z]+)"', lua + python)) <= tried
+
+
+CLEANUP = """
+from keyspace_cron import scheduled
+
+@scheduled(every="1h")
+def cleanup():
+    pass
+
+if __name__ == "__main__":
+    from keyspace_cron.cli.app import execute
+    execute(["run", __file__])
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "named"),
+    [
+        ("billing.py", "shop.py", ["billing on", "shop on"]),
+        ("billing/tasks.py", "shop/tasks.py", ["billing.tasks on", "shop.tasks on"]),
+        ("v1/tasks.py", "v2/tasks.py", []),
+        ("v1/email.py", "v2/email.py", []),  # The standard library has this name, so each gets a private one.
+    ],
+)
+def test_a_handler_from_two_modules_is_named(cli, launch, tmp_path, first, second, named):
+    for path in (tmp_path / first, tmp_path / second):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(CLEANUP)
+        if path.parent.name in ("billing", "shop"):
+            (path.parent / "__init__.py").touch()
+        launch("run", path).wait_for("ready")
+    (finding,) = (one for one in cli.json("doctor") if one["check"] == "declarations")
+    assert finding["level"] == ("warning" if named else "ok")
+    assert all(name in finding["what"] and '"cleanup"' in finding["what"] for name in named)
+
+
+def test_a_file_is_the_same_module_as_a_script_and_imported(cli, launch, tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/tasks.py").write_text(CLEANUP)
+    launch("run", "shop.tasks").wait_for("ready")
+    with subprocess.Popen([sys.executable, "shop/tasks.py"], stdout=subprocess.DEVNULL) as script:
+        try:
+            eventually_sync(lambda: len(cli.json("node", "list")) == 2, 40)
+            assert {node["modules"]["cleanup"] for node in cli.json("node", "list")} == {
+                "tasks",
+                "shop.tasks",
+            }
+            assert "the nodes agree" in cli.ok("doctor")
+        finally:
+            script.terminate()
+
+
+async def test_a_heartbeat_names_a_module_once(redis_server, namespace, client, start_node):
+    await start_node(*(handler(f"h{number}")(lambda: None) for number in range(300)))
+    (report,) = redis_server.admin.hvals(f"kcron:{{{namespace}}}:node_reports")
+    assert str(report).count(__name__) == 1
+    assert (await client.nodes())[0].modules == {f"h{number}": __name__ for number in range(300)}

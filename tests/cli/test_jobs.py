@@ -220,3 +220,19 @@ def test_a_solar_job_without_the_extra_is_refused_with_the_fix(cli, monkeypatch)
         monkeypatch.setitem(sys.modules, name, None)
     result = cli("add", "sun", "--solar", "sunrise,12.34,56.78", "--handler", "work")
     assert result.status == 2 and "keyspace-cron[solar]" in result.err
+
+
+def test_a_job_with_no_fire_to_come_says_why(cli, launch):
+    add = ("add", "old", "--cron", "0 9 * * *", "--end", "2020-02-01T00:00Z", "--handler", "work")
+    first = launch(*add)
+    assert first.wait(40) == 0
+    for text in (first.text(), cli.ok(*add), cli.ok("show", "old"), cli.ok("list")):
+        assert text.count("its end, 2020-02-01T00:00:00Z, is past") == 1
+
+
+def test_a_declared_job_among_the_ids_stops_the_removal_of_all(cli, launch, tmp_path):
+    (tmp_path / "jobs.toml").write_text('[jobs.declared]\nmanual = true\nwebhook = "http://127.0.0.1:9"')
+    launch("run", "jobs.toml").wait_for("ready")
+    cli.ok("add", "a", "--manual", "--handler", "work")
+    assert "declared by a node" in cli("remove", "a", "declared").err
+    cli.ok("show", "a")

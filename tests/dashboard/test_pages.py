@@ -117,7 +117,10 @@ async def test_removal_asks_first_and_spares_declared_jobs(admin, client, start_
     assert await client.get("a")
 
     text = await admin.act("job", "remove", "a", "leap", "b", confirmed="1")
-    assert "Removed 2 jobs. Not done: job 'leap' is declared" in text
+    assert "Not done: job 'leap' is declared" in text
+    assert [stored.id async for stored in client.jobs()] == ["a", "b", "leap"]
+    await client.delete("a")
+    assert "Removed job b." in await admin.act("job", "remove", "a", "b", confirmed="1")
     assert [stored.id async for stored in client.jobs()] == ["leap"]
     assert not re.search("Edit|Remove", await admin.get("job", id="leap"))
     assert (await admin.post("job-form", {}, id="leap"))[0] == 409
@@ -207,3 +210,16 @@ async def test_a_filtered_list_ends_when_the_search_has_used_up_its_time_once(ad
     assert "job-0009" in page
     assert "job-1050" not in page
     assert "job-1050" in await admin.get("jobs", state="paused", cursor="job-0999")
+
+
+@pytest.mark.parametrize("verb", ["pause", "trigger"])
+async def test_an_action_on_many_jobs_checks_them_all_first(admin, client, verb):
+    await client.put(manual("a"))
+    assert "Not done: there is no job 'gone'" in await admin.act("job", verb, "a", "gone")
+    assert (await client.get("a")).state == "manual"
+
+
+async def test_a_job_with_no_fire_to_come_says_why(admin, client):
+    await client.put(Job(id="old", cron="0 9 * * *", end="2020-02-01T00:00Z", handler="hang"))
+    for page in ("jobs", "job?id=old", "job-form?id=old"):
+        assert "its end, 2020-02-01T00:00:00Z, is past" in await admin.get(page)

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 
@@ -56,7 +58,8 @@ async def test_sync_makes_a_group_equal_to_a_list(api):
     await api("PUT", "groups/g", {"handler": "h"})
     await sync("a", "b")
     changes = (await sync("b", "c")).json
-    assert changes == {"created": ["c"], "changed": [], "unchanged": ["b"], "removed": ["a"], "rejected": []}
+    assert (changes.pop("rejected"), changes.pop("warnings")) == ([], [])
+    assert changes == {"created": ["c"], "changed": [], "unchanged": ["b"], "removed": ["a"]}
     listed = (await api("GET", "jobs?group=g")).json["items"]
     assert (await api("PUT", "groups/g/jobs", listed)).json["unchanged"] == ["b", "c"]
     assert (await sync("b", every="soon")).places == ["[0].every"]
@@ -96,3 +99,13 @@ async def test_a_preview_needs_no_target_and_no_right_to_write(api):
 
 async def test_a_preview_past_the_end_of_the_calendar_has_no_error(api):
     assert (await api("POST", "preview", {"delay": "1000d", "after": "9999-12-01T00:00Z"})).status == 200
+
+
+@pytest.mark.parametrize("kind", ["group", "host"])
+async def test_creating_over_an_unreadable_record_is_refused(api, redis_server, namespace, kind):
+    await api("PUT", f"{kind}s/x", {})
+    redis_server.admin.hset(f"kcron:{{{namespace}}}:definitions", f"{kind}:x", "{")
+    async with asyncio.timeout(5):
+        reply = await api("PUT", f"{kind}s/x", {}, headers={"If-None-Match": "*"})
+    assert (reply.status, "cannot be read" in reply.json["detail"]) == (412, True)
+    assert (await api("PUT", f"{kind}s/x", {})).status == 200

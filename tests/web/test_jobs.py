@@ -200,3 +200,22 @@ async def test_a_declared_job_can_be_paused_but_not_edited(api, start_node):
     assert (await api("PATCH", "jobs/yearly", {"retries": 1})).status == 409
     assert (await api("DELETE", "jobs/yearly")).status == 409
     assert (await api("POST", "jobs/yearly/pause")).json["state"] == "paused"
+
+
+@pytest.mark.parametrize("key", ["spec", "job_states"])
+async def test_creating_over_an_unreadable_job_is_refused(api, redis_server, namespace, key):
+    job = {"manual": True, "handler": "work"}
+    await api("PUT", "jobs/x", job)
+    redis_server.admin.hset(f"kcron:{{{namespace}}}:{key}", "x", "{")
+    assert (await api("PUT", "jobs/x", job, headers={"If-None-Match": "*"})).status == 412
+    assert (await api("PUT", "jobs/x", job)).json["state"] == "manual"
+
+
+async def test_a_job_with_no_fire_to_come_says_why(api):
+    job = {"cron": "0 9 * * *", "end": "2020-02-01T00:00Z", "handler": "work"}
+    await api("PUT", "groups/g", {})
+    problem = (await api("PUT", "jobs/a", job)).json["problem"]
+    assert "is past" in problem
+    assert (await api("POST", "jobs", [job])).json["items"][0]["problem"] == problem
+    synced = await api("PUT", "groups/g/jobs", [job | {"id": "b"}])
+    assert synced.json["warnings"] == [{"place": "b", "message": problem}]

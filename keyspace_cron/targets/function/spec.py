@@ -13,6 +13,7 @@ class Handler:
     function: Callable[..., Any]
     kind: Literal["async", "thread", "process"]
     concurrency: int
+    module: str = ""  # where it is defined, by a name that does not depend on the folder of a release
 
 
 class HandlerSpec:
@@ -33,6 +34,9 @@ class HandlerSpec:
 
     def needs_host(self, value: str) -> bool:
         return False
+
+    def misfit(self, value: str, host_address: str) -> str | None:
+        return None
 
     def describe(self, value: str) -> str:
         return value

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keyspace_cron.errors import InvalidInput, Problem
 from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, FieldType, Model, option
 from keyspace_cron.model.fields import Loose, choice, json_copy, nested
-from keyspace_cron.model.host import is_address
+from keyspace_cron.model.host import is_address, quirks
 
 MASK = "***"
 
@@ -246,6 +246,20 @@ class WebhookSpec:
 
     def needs_host(self, value: Mapping[str, Any]) -> bool:
         return "{host}" in value["url"]
+
+    def misfit(self, value: Mapping[str, Any], host_address: str) -> str | None:
+        url = split_url(value["url"])
+        if url is None or is_address(url.address.replace("{host}", host_address)):
+            return None
+        fix = "take the port out of the host's address"
+        if "a port" not in quirks(host_address) or not is_address(
+            url.address.replace("{host}", host_address.rpartition(":")[0])
+        ):
+            fix = "give the host a plain name as its address"
+        return (
+            f"{url.origin} would become {self.queue(value, host_address)}, which is not valid; "
+            f"{fix}, or start the URL with {url.scheme}://{{host}}/"
+        )
 
     def describe(self, value: Mapping[str, Any]) -> str:
         return origin(value["url"])

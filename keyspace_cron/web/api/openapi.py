@@ -173,10 +173,12 @@ def _schemas() -> dict[str, Schema]:
     pages = {"Job": "StoredJob", "Group": "StoredGroup", "Host": "StoredHost", "Run": "Run", "Node": "Node"}
     for name, item in pages.items():
         found[f"{name}Page"] = _record(items=_array(_reference(item)), next=_or_null(_TEXT))
+    outcome = _record(id=_TEXT, outcome={"enum": list(get_args(WriteResult))})
+    outcome["properties"]["problem"] = _TEXT  # Only a job that was created with no fire to come has one.
     return found | {
         "Jobs": _array(_reference("Job")) | {"maxItems": MAX_BATCH},
         "MergePatch": {"type": "object", "description": "RFC 7396: objects merge, and null removes."},
-        "Outcomes": _record(items=_array(_record(id=_TEXT, outcome={"enum": list(get_args(WriteResult))}))),
+        "Outcomes": _record(items=_array(outcome)),
         "Skipped": _record(skipped=_INSTANT),
         "Cancelled": _record(cancelled=_INTEGER),
         "Preview": _record(

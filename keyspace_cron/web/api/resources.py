@@ -8,7 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 from keyspace_cron.client.client import MAX_PAGE, STATE_FILTERS, Client
+from keyspace_cron.client.edits import BreakingEdit
 from keyspace_cron.errors import Conflict, InvalidInput, Modified, NotFound
+from keyspace_cron.model import no_fire
 from keyspace_cron.model.base import FieldType, Model, option
 from keyspace_cron.model.fields import (
     FLAG,
@@ -29,6 +31,7 @@ from keyspace_cron.model.targets import masked, unmasked
 from keyspace_cron.model.views import Page, StoredGroup, StoredHost, StoredJob, WriteResult
 from keyspace_cron.present.documents import document, own_fields, preview_document, schedule_alone
 from keyspace_cron.text import safe_repr
+from keyspace_cron.timing.instants import to_ms
 from keyspace_cron.web.api.calls import Call, Handle, a_batch, an_object, query_of, reply
 from keyspace_cron.web.http import Response
 
@@ -200,8 +203,12 @@ class Collection:
             try:
                 outcome = await self.put(call.client, new, if_version=version, only_new=not stored)
             except Conflict as error:
-                if stored and not (old and isinstance(error, Modified)):
+                if isinstance(error, BreakingEdit) or (stored and not (old and isinstance(error, Modified))):
                     raise
+                if not stored and not await self.get(call.client, call.name):
+                    # It reads as absent and yet is there, so starting again would end the same way.
+                    what = f"{self.kind} {safe_repr(call.name)} exists already, but cannot be read"
+                    raise Modified(what, "replace it with a PUT that has no condition") from None
             else:
                 return await self._written(call, outcome)
 
@@ -276,7 +283,7 @@ def switching(switch: Callable[..., Awaitable[None]], show: Handle) -> Handle:
 async def create_jobs(call: Call) -> Response:
     if not isinstance(call.body, list):
         return await JOBS.create(call)
-    ids: list[str] = []
+    jobs: list[Job] = []
 
     def parsed() -> Iterator[Any]:
         """Parsed here to learn the generated ids. From the first bad item on, it is left to the client."""
@@ -288,11 +295,14 @@ async def create_jobs(call: Call) -> Response:
                 yield item
                 yield from items
             else:
-                ids.append(job.id)
+                jobs.append(job)
                 yield job
 
     outcomes = await call.client.put_many(parsed())
-    items = [{"id": id, "outcome": outcome} for id, outcome in zip(ids, outcomes, strict=True)]
+    now_ms, items = to_ms(await call.client.now()), []
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        why = no_fire.foreseen(job.canonical, now_ms) if outcome == "created" else None
+        items.append({"id": job.id, "outcome": outcome} | ({"problem": why} if why else {}))
     return reply({"items": items}, 201 if "created" in outcomes else 200)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from keyspace_cron.client.client import Client
+from keyspace_cron.client.validate import check_removal
 from keyspace_cron.errors import Conflict, InvalidInput, NotFound
-from keyspace_cron.text import counted
+from keyspace_cron.text import counted, safe_repr
 from keyspace_cron.web.api.resources import COLLECTIONS
 from keyspace_cron.web.dashboard.render import Visit, own_page
 from keyspace_cron.web.http import Response
@@ -29,10 +30,18 @@ async def act(visit: Visit) -> Response:
     names = list(dict.fromkeys(visit.query.getall("name", visit.form.getall("name", []))))
     if kind not in ("job", "group", "host", "node") or verb not in _DONE:
         raise InvalidInput("there is no such action")
+    if kind != "job" and len(names) != 1:
+        raise InvalidInput(f"name one {kind}; only jobs can be selected together")
     if not 0 < len(names) <= MAX_SELECTED:
-        return visit.redirect(back, f"Select from 1 to {MAX_SELECTED} {kind}s first.", "warn")
+        return visit.redirect(back, f"Select from 1 to {MAX_SELECTED} jobs first.", "warn")
     if verb == "remove" and "confirmed" not in given:
         return await _confirm(visit, kind, names, back)
+
+    if len(names) > 1:
+        try:
+            names = await _check_selection(visit.client, verb, names)
+        except (Conflict, NotFound) as error:
+            return visit.redirect(back, f"Not done: {error}. No job was changed.", "bad")
 
     done, refusals = [], []
     for name in names:
@@ -49,6 +58,22 @@ async def act(visit: Visit) -> Response:
         return visit.redirect(back, f"{notice} Not done: {refusals[0]}{others}.".strip(), "bad")
     is_gone = verb == "remove" and back.startswith(f"{kind}?")
     return visit.redirect(f"{kind}s" if is_gone else back, notice)
+
+
+async def _check_selection(client: Client, verb: str, ids: list[str]) -> list[str]:
+    """The jobs to act on. Whatever can be known to refuse the action is raised before any job changes."""
+    found = {id: stored for id in ids if (stored := await client.get(id, history=0))}
+    if verb == "remove" and found:  # Those that are gone are passed over, so that a removal can be repeated.
+        await check_removal(client.store, found)
+        return list(found)
+    for id in ids:
+        if not (stored := found.get(id)):
+            raise NotFound.named("job", id)
+        if verb in ("trigger", "skip") and (
+            stored.definition is None or stored.state in ("broken", "retired")
+        ):
+            raise Conflict(f"job {safe_repr(id)} cannot run: {stored.problem or 'no live node declares it'}")
+    return ids
 
 
 async def _perform(client: Client, kind: str, verb: str, name: str, given: Mapping[str, str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from keyspace_cron.errors import Conflict, InvalidInput, Problem, StoreError
+from keyspace_cron.model import no_fire
 from keyspace_cron.model.base import Model, Shape
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
@@ -17,8 +18,9 @@ from keyspace_cron.model.settings import Inheritable
 from keyspace_cron.model.targets import DEFAULT_TARGET, TARGETS, TargetFields, masked, unmasked
 from keyspace_cron.model.views import StoredJob
 from keyspace_cron.present.documents import read_headers, schedule_alone
-from keyspace_cron.present.words import next_fires
+from keyspace_cron.present.words import next_fires, schedule_or_problem
 from keyspace_cron.text import counted
+from keyspace_cron.timing.instants import to_ms
 from keyspace_cron.timing.kinds import KINDS, SCHEDULE_FIELDS
 from keyspace_cron.web.api.resources import COLLECTIONS, JOBS
 from keyspace_cron.web.dashboard.render import FIRES, Visit, link
@@ -244,9 +246,11 @@ def _preview(
     except InvalidInput:
         return None
     if stored and stored.definition and _is_same_schedule(job, stored.definition):
-        return job.describe(), next_fires(stored, FIRES)
+        return schedule_or_problem(stored), next_fires(stored, FIRES)
     is_past = job.at is not None and job.at <= now
     warning = ". That is past, so it runs at once." if is_past else ""
+    if why := no_fire.foreseen(job.canonical, to_ms(now)):
+        warning = f"; {why}."
     return job.describe() + warning, job.upcoming(now, FIRES)
 
 

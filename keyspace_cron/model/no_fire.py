@@ -1,0 +1,57 @@
+"""Says why a job was stored with no fire to come.
+
+Such a job is not refused, because a service that stores it at every start must go on working after its end.
+"""
+
+from datetime import timedelta
+from functools import lru_cache
+
+from keyspace_cron.model.job import BOUNDS
+from keyspace_cron.model.settings import Fields
+from keyspace_cron.model.views import StoredJob
+from keyspace_cron.timing.instants import instant_ms
+from keyspace_cron.timing.kinds import zone_of
+from keyspace_cron.timing.schedule import Schedule
+
+
+def foreseen(fields: Fields, now_ms: int) -> str | None:
+    """Why a job that is created at `now_ms` will never fire, if that is so and it is not manual."""
+    if "manual" in fields or "delay" in fields:
+        return None
+    if not BOUNDS.isdisjoint(fields) or ("at" in fields and "jitter" in fields):
+        schedule = Schedule(fields)
+        is_over = schedule.first(now_ms, schedule.shift_ms(fields["id"])) is None
+    else:
+        is_over = "cron" in fields and _is_past(fields["cron"], zone_of(fields), now_ms)
+    return _reason(fields, now_ms) if is_over else None
+
+
+def explained(stored: StoredJob, now_ms: int) -> StoredJob:
+    """The job, with its `problem` set if it has no fire to come and its schedule never had one."""
+    job = stored.definition
+    if job is None or job.manual or stored.problem or stored.next_fire or stored.dormant_fire:
+        return stored
+    last = stored.last_fire  # If it is out of bounds, it belongs to the job as it was before an edit.
+    if (
+        last is None
+        or (job.start and last < job.start)
+        or (job.end and last - job.end > (job.jitter or timedelta()))
+    ):
+        stored.problem = _reason(job.canonical, now_ms)
+    return stored
+
+
+@lru_cache(maxsize=1024)
+def _is_past(cron: str, zone: str, now_ms: int) -> bool:
+    """An expression can name its years. The jobs of one batch share a few expressions, and one `now_ms`."""
+    return Schedule({"cron": cron, "timezone": zone}).first(now_ms, 0) is None
+
+
+def _reason(fields: Fields, now_ms: int) -> str:
+    if "end" in fields and instant_ms(fields["end"]) <= now_ms:
+        cause = f"its end, {fields['end']}, is past"
+    elif BOUNDS.isdisjoint(fields):
+        cause = "its schedule has no time left"
+    else:
+        cause = "its schedule has no time left that start, end and exclude allow"
+    return f"it has no fire to come: {cause}. Past fires are not run; `trigger` runs it once"
