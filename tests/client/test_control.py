@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from keyspace_cron import Conflict, Group, Host, InvalidInput, NotFound
+from keyspace_cron.model.views import Pause
 from tests.node.helpers import at, job
 
 
@@ -90,3 +91,33 @@ async def test_groups_come_in_pages(client):
     second = await client.groups_page(limit=2, cursor=first.next)
     assert [[one.group.name for one in page.items] for page in (first, second)] == [["a", "b"], ["c"]]
     assert second.next is None
+
+
+@pytest.mark.parametrize("kind", ["job", "group"])
+async def test_a_bare_pause_keeps_the_end_and_the_hold_of_the_present_one(clock, client, group, kind):
+    clock.freeze(at("12:00"))
+    await client.put(job(every="1h", group=group))
+    pause = client.pause if kind == "job" else client.pause_group
+    await pause(kind, until=at("14:00"), hold=True)
+    await pause(kind)
+    assert (await client.get("job")).pause == Pause(at("14:00"), hold=True)
+    await pause(kind, until=at("15:00"))
+    assert (await client.get("job")).pause == Pause(at("15:00"))
+
+    clock.freeze(at("16:00"))
+    await pause(kind)
+    assert (await client.get("job")).pause == Pause()
+
+
+async def test_skip_next_is_refused_under_a_pause_that_has_no_end(client, refused):
+    await client.put(job(every="1h"))
+    await client.pause("job")
+    with refused(Conflict, "paused"):
+        await client.skip_next("job")
+
+
+async def test_upcoming_looks_past_any_number_of_paused_jobs(client, group):
+    await client.put_many(job(f"paused-{n}", every="1h", group=group) for n in range(1200))
+    await client.put_many([job("later", every="3h"), job("sooner", every="2h")])
+    await client.pause_group(group)
+    assert [stored.id for stored in await client.upcoming()] == ["sooner", "later"]

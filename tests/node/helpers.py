@@ -1,7 +1,9 @@
 """A handler that a test can steer, and waits on what jobs do."""
 
 import asyncio
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from secrets import token_hex
 
 from keyspace_cron import Job, current_run, handler
 from keyspace_cron.declare.export import read_export
@@ -144,3 +146,21 @@ def as_text(value):
 
 async def exported(client):
     return read_export(b"".join([line async for line in client.export(redact=False)]).decode())
+
+
+@contextmanager
+def commands_sent(admin):
+    """Gives a list that, after the block, has each command that Redis ran in it, those of scripts too."""
+    commands, end = [], f"end-{token_hex(4)}"
+    with admin.monitor() as monitor:
+        yield commands
+        admin.echo(end)
+        while end not in (line := monitor.connection.read_response().decode(errors="replace")):
+            commands.append(line)
+
+
+async def removed(client, id="job"):
+    async def is_gone():
+        return await client.get(id) is None
+
+    await eventually(is_gone)

@@ -88,3 +88,33 @@ async def test_a_damaged_group_does_not_stop_an_export(client, redis_server, key
     await client.put(job(every="1h"))
     redis_server.admin.hset(key("definitions"), "group:group", "damaged")
     assert [one.id for one in (await exported(client)).jobs] == ["job"]
+
+
+@pytest.mark.parametrize("overlap", ["skip", "queue", "allow"])
+async def test_a_damaged_run_ends_as_lost_when_its_job_next_fires(
+    travel, client, start, redis_server, key, overlap
+):
+    await client.put(minutely(overlap=overlap))
+    damaged = await client.trigger("job")
+    redis_server.admin.hset(key(RUN_STATES), damaged.id, "damaged")
+    await start()
+    await travel("12:00:05")
+    lost, fired = await ended(client, 2)
+    assert (lost.id, lost.status, fired.status) == (damaged.id, "lost", "succeeded")
+    stats = await client.stats()
+    assert (stats.set_aside, stats.waiting) == ({}, 0)
+
+
+@pytest.mark.parametrize("remedy", ["cancel_run", "delete"])
+async def test_an_operator_can_be_rid_of_a_damaged_run(client, start, redis_server, key, remedy):
+    await client.put(job(manual=True))
+    damaged = await client.trigger("job")
+    redis_server.admin.hset(key(RUN_STATES), damaged.id, "damaged")
+    await start()
+    await caught_up(client)
+    assert list((await client.stats()).set_aside) == [f"run:{damaged.id}"]
+
+    await getattr(client, remedy)("job")
+    stats = await client.stats()
+    assert (stats.set_aside, stats.waiting) == ({}, 0)
+    assert [run.status for run in await client.runs("job")] == (["lost"] if remedy == "cancel_run" else [])

@@ -1,8 +1,10 @@
 """What is kept of runs and finished jobs."""
 
 from datetime import timedelta
+from secrets import token_hex
 
 import pytest
+from aiohttp import web
 
 from keyspace_cron import Fail
 from keyspace_cron.store import jobs
@@ -102,3 +104,53 @@ async def test_history_counts_towards_the_size_of_a_scripts_reply(client, node, 
             admin.rpush(key(f"history:{id}"), *[row] * 100)
     page = await jobs._read(client.store, 100, "page", "index", "", 250, "", "", "")
     assert sum(len(stored.history) for stored in page.items) * len(row) < 3 << 20
+
+
+async def test_a_full_history_of_error_pages_stays_small(client, node, receiver, redis_server, key):
+    async def error_page(request):
+        return web.Response(status=500, text=token_hex(1024))
+
+    receiver.respond = error_page
+    await client.put(job(manual=True, webhook=receiver.url, retries=0))
+    for _ in range(21):
+        await run_now(node, "job")
+    admin = redis_server.admin
+    fields = sum(admin.hstrlen(key(name), "job") for name in ("spec", "job_states", "last_failure"))
+    assert admin.memory_usage(key("history:job"), samples=0) + fields < 6000
+    latest, *earlier = await client.runs("job")
+    assert (len(earlier), len(latest.error) > 1000) == (19, True)
+    assert all("500" in run.error for run in earlier)
+
+
+@pytest.mark.parametrize("owner", ["job", "group"])
+@pytest.mark.parametrize("ending", ["succeeded", "failed", "cancelled", "skipped", "missed"])
+async def test_keep_finished_applies_however_a_job_ends(travel, client, node, work, owner, ending):
+    keep = {"keep_finished": "1h"}
+    await client.put_group({"name": "group", "handler": "work", **(keep if owner == "group" else {})})
+    await client.put(job(at=at("12:00"), group="group", misfire="skip", **(keep if owner == "job" else {})))
+    work.error = Fail() if ending == "failed" else None
+    if ending == "cancelled":
+        work.hold()
+    elif ending == "skipped":
+        await client.skip_next("job")
+    await travel("12:05:00" if ending == "missed" else "12:00:05")
+    if ending == "cancelled":
+        await client.cancel_run("job")
+    assert (await ended(client))[0].status == ending
+
+    for time, is_kept in (("12:55:00", True), ("13:10:00", False)):
+        await travel(time)
+        await jobs.tidy(client.store)
+        assert bool(await client.get("job")) == is_kept
+
+
+async def test_a_retired_job_is_removed_although_a_triggered_run_ended_later(travel, client, start, work):
+    declaring = await start(job(manual=True, handler="absent"))
+    await client.trigger("job")
+    await declaring.stop()
+    await start()
+    await reaches(client, "retired")
+    await client.cancel_run("job")
+    await travel(at("12:00") + timedelta(days=31))
+    await jobs.tidy(client.store)
+    assert await client.get("job") is None

@@ -1,7 +1,10 @@
 """Telling a webhook when a job starts failing, and when it recovers."""
 
+import asyncio
 import base64
+import threading
 
+import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
@@ -72,3 +75,64 @@ async def test_a_retried_notice_keeps_the_time_of_its_event(client, node, work, 
     await outcome(client, notify=receiver.url)
     first, second = await receiver.wait_for(2)
     assert first.json() == second.json()
+
+
+def types(receiver):
+    return [request.json()["type"].removeprefix("job.") for request in receiver.requests]
+
+
+async def test_a_newer_notice_replaces_one_that_waits_to_retry(client, node, work, receiver):
+    async def refuse_recovery(request):
+        return web.Response(status=503 if types(receiver)[-1] == "recovered" else 200)
+
+    receiver.respond = refuse_recovery
+    await client.put(job(manual=True, notify=receiver.url))
+    for count, work.error in enumerate((Fail(), None, Fail()), 1):
+        await run_now(node, "job")
+        await receiver.wait_for(count)
+    await delivered(client)
+    assert types(receiver) == ["failing", "recovered", "failing"]
+
+
+@pytest.mark.parametrize("status", [200, 503])
+async def test_notices_go_one_at_a_time_and_the_last_is_true(client, node, work, receiver, status):
+    may_answer = asyncio.Event()
+
+    async def slow_at_first(request):
+        await may_answer.wait()
+        return web.Response(status=status if len(receiver.requests) == 1 else 200)
+
+    receiver.respond = slow_at_first
+    await client.put(job(manual=True, notify=receiver.url))
+    for work.error in (Fail(), None, Fail(), None):
+        last = await run_now(node, "job")
+        await receiver.wait_for(1)
+    assert types(receiver) == ["failing"]
+    may_answer.set()
+    await delivered(client)
+    assert types(receiver) == ["failing", "recovered"]
+    assert receiver.requests[1].json()["data"]["run_id"] == last.id
+
+
+async def test_a_run_that_makes_its_job_failing_twice_sends_two_ids(client, start, receiver):
+    may_return, calls = threading.Event(), []
+
+    def stuck_at_first():
+        calls.append(1)
+        if len(calls) == 1:
+            may_return.wait(30)
+            raise Fail("too late")
+
+    node = await start(stuck_at_first)
+    fields = {"overlap": "allow", "timeout": "200ms", "retries": 0, "notify": receiver.url}
+    await client.put(job(manual=True, handler="stuck_at_first", **fields))
+    try:
+        await client.trigger("job")
+        await receiver.wait_for(1)
+        await run_now(node, "job")
+        await receiver.wait_for(2)
+    finally:
+        may_return.set()
+    await delivered(client)
+    assert types(receiver) == ["failing", "recovered", "failing"]
+    assert len({request.headers["webhook-id"] for request in receiver.requests}) == 3

@@ -185,3 +185,16 @@ async def test_a_paused_node_leaves_the_work_to_others(client, start):
     await client.put(job())
     await client.resume_node("resting")
     assert (await reaches(client, "finished")).last_run.node == "resting"
+
+
+@with_options
+async def test_skip_next_on_a_paused_job_leaves_out_the_first_fire_after_the_pause(
+    switch, travel, client, node, work
+):
+    await client.put(minutely(**MEMBER))
+    await switch.pause(until=at("12:01:30"))
+    assert await client.skip_next("job") == at("12:02")
+    for minute in range(4):
+        await travel(f"12:0{minute}:05")
+    await work.called()
+    assert work.fires == [at("12:03")]

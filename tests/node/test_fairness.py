@@ -1,0 +1,78 @@
+"""No job's backlog or size holds up another job."""
+
+import asyncio
+from datetime import date, timedelta
+
+import pytest
+from aiohttp import web
+
+from keyspace_cron.timing.schedule import Schedule
+from tests.node.helpers import at, commands_sent, ended, job, minutely, reaches, total
+
+BACKLOGS = {
+    "burst": lambda: (job(f"job-{n}", at=at("12:00")) for n in range(3000)),
+    "catch-up": lambda: (minutely(f"job-{n}", misfire="all") for n in range(500)),
+}
+
+
+@pytest.mark.parametrize("backlog", BACKLOGS.values(), ids=BACKLOGS)
+async def test_a_job_that_comes_due_behind_a_backlog_does_not_wait_for_it(
+    travel, clock, client, start, work, backlog
+):
+    runs_before = []
+
+    async def bystander():
+        runs_before.append(len(work.runs))
+
+    await client.put_many(backlog())
+    clock.set(at("13:00:30"))
+    await client.put(job("bystander", handler="bystander"))
+    await start(bystander)
+    await ended(client, id="bystander")
+    assert runs_before[0] < 500
+
+
+async def test_a_full_node_shares_the_places_that_come_free(client, start, work, receiver):
+    replies = asyncio.Semaphore(0)
+
+    async def respond(request):
+        await replies.acquire()
+        return web.Response()
+
+    receiver.respond = respond
+    await start(concurrency=10)
+    await client.put_many(job(f"slow-{n}", webhook=receiver.url) for n in range(200))
+    await receiver.wait_for(10)
+    await client.put(job())
+    await reaches(client, "waiting")
+
+    for taken in (11, 12):  # Now and then, one place goes to the longest wait instead.
+        replies.release()
+        await receiver.wait_for(taken)
+    assert len(work.runs) == 1
+
+
+async def test_a_new_run_does_not_read_those_that_its_job_has_waiting(client, redis_server):
+    await client.put(job(every="1h", overlap="allow"))
+    waiting = [await client.trigger("job") for _ in range(99)]
+    for status in ("waiting", "skipped"):
+        with commands_sent(redis_server.admin) as commands:
+            assert (await client.trigger("job")).status == status
+        reads = "".join(command for command in commands if "MGET" in command or "HGET" in command)
+        assert "job_states" in reads
+        assert sum(run.id in reads for run in waiting) <= 1
+
+
+async def test_jobs_share_a_long_schedule(travel, client, node, monkeypatch):
+    dates = [str(date(2031, 1, 1) + timedelta(days=2 * n)) for n in range(365)]
+    await client.put_many(minutely(f"job-{n}", exclude=dates) for n in range(50))
+    made, make = [], Schedule.__init__
+
+    def count(self, fields):
+        made.append("exclude" in fields)
+        make(self, fields)
+
+    monkeypatch.setattr(Schedule, "__init__", count)
+    await travel("12:00:05")
+    await total(client, "succeeded", 51)
+    assert sum(made) <= 1
