@@ -23,9 +23,10 @@ end
 -- Under overlap=allow a job can have many runs, so this looks at the oldest one at most.
 -- It returns nothing if all of them have to be looked at after all.
 local function decide_quickly(job, plan)
-  if count_runs(job) < MAX_OVERLAPPING then return "run" end
   local oldest = runs.load_all({ job.runs:match("%S+") })[1]
-  if oldest and not is_stranded(oldest, job, plan) then return plan.one_off and "postpone" or "skip" end
+  if not oldest then return end -- It is damaged.
+  if count_runs(job) < MAX_OVERLAPPING then return "run" end
+  if not is_stranded(oldest, job, plan) then return plan.one_off and "postpone" or "skip" end
 end
 
 -- Ends the waiting runs that the plan supersedes, and returns what to do with it:
