@@ -74,7 +74,7 @@ function endings.end_run(run, status)
   if first then job.runs = job.runs:sub(1, first - 1) .. job.runs:sub(last + 1) end
   if has(job, JobFlag.HAS_QUEUED_RUN) then endings.refresh_runs(job) end
   if has(job, JobFlag.POSTPONED) then jobs.rearm(job) end
-  if job.fire_ms == NEVER then
+  if job.fire_ms == NEVER and not has(job, JobFlag.KEPT) then
     if run.cause == "trigger" then jobs.cancel_expiry(job.id) end -- It may have finished once before.
     jobs.expire_if_finished(job, status == "succeeded", run.keep_ms)
   end
