@@ -62,6 +62,7 @@ class PlanTemplate:
         self.settings = settings = RunSettings(fields)
         self.call_line = specs.encode(fields) + b"\n"
         self.one_off = not recurring
+        self.follows_host = settings.queue != settings.target.queue(settings.target_value, None)
         self.run_flags = RunFlag.RECOVER if settings.recover else 0
         # `misfire` must be applied when a node that can run the job comes, so only such a node makes the run.
         # That changes nothing for a one-off that runs however late it is, and so its run can wait instead.
@@ -200,6 +201,7 @@ def _plan_run(
         schedule.max_runs,
     )
     plan.one_off, plan.run_flags = template.one_off, template.run_flags
+    plan.follows_host = template.follows_host
     plan.settings, plan.arguments, plan.text = settings, arguments, template.call_line + arguments
     if features is not None and template.needs not in features:
         plan.needs = template.needs

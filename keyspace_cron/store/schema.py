@@ -209,6 +209,7 @@ class PlanRecord:
     needs: Text = ""  # a feature that this node lacks, for which the job is left to others
     overlap: Annotated[Overlap, one_of("skip", "queue", "allow")] = "skip"
     one_off: Bool = False
+    follows_host: Bool = False  # whether `target` changes with the address of the job's host
     run_flags: UInt16 = 0
     cause: CauseField = "schedule"
     trigger_nonce: UInt32 = 0
