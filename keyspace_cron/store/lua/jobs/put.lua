@@ -167,7 +167,11 @@ local function change(job, entry, old_spec, spec)
     hset(key.broken, job.id, false)
   end
   local old_line = (old_spec or ""):match("^[^\n]*") -- The first line of a spec is its schedule.
-  if old_line ~= spec:match("^[^\n]*") then change_schedule(job, entry, old_line) end
+  if old_line ~= spec:match("^[^\n]*") then
+    change_schedule(job, entry, old_line)
+  elseif entry.keep_ms >= 0 and jobs.is_finished(job) then -- Its `keep_finished` now counts from this edit.
+    jobs.expire_if_finished(job, call("ZSCORE", key.expiry_succeeded, job.id) ~= false, entry.keep_ms)
+  end
 end
 
 -- A job that a file, `sync` or a node takes over stays even when finished. Returns whether anything changed.
