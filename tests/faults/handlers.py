@@ -66,6 +66,12 @@ async def hold_loop():
 
 
 @handler
+async def exit_process():
+    note("start")
+    os._exit(1)
+
+
+@handler
 async def crash():
     note("start")
     os.kill(os.getpid(), signal.SIGKILL)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from keyspace_cron import Conflict, Group, Host, Job
+from tests.node.helpers import commands_sent
 from tests.support.proxy import FaultProxy
 from tests.support.waiting import eventually
 
@@ -154,3 +155,20 @@ async def test_a_deploy_keeps_what_an_operator_paused_or_disabled(site):
     assert paused_by == {"in-group": "group", "on-host": "host", "by-itself": "job"}
     assert (await site.client.get_group("group")).group.kwargs == {"version": 2}
     assert (await site.client.get_host("host")).host.address == "127.0.0.1:2"
+
+
+async def test_nodes_that_come_and_go_do_not_make_the_others_declare_again(site, redis_server):
+    shared = release(1, "shared", "1h")
+    await site.node("resident", shared, release(1, "resident-only", "1h"))
+    await site.renews("resident")
+
+    with commands_sent(redis_server.admin) as commands:
+        for sources in ([], [shared], [release(1, "visitor-only", "1h")]):
+            visitor = await site.node("visitor", *sources)
+            await site.renews("resident")
+            await visitor.stop()
+            await site.renews("resident")
+        await site.renews("resident")
+
+    assert any("visitor-only" in command for command in commands)
+    assert not [command for command in commands if "resident-only" in command]

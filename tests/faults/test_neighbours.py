@@ -1,10 +1,14 @@
 """A Redis that is full, evicts or is shared, and a target that hangs."""
 
 import asyncio
+from secrets import token_hex
 
 import pytest
 
 from keyspace_cron import Group, Job, StoreRefused
+from keyspace_cron.store.scripts import script
+from tests.node.helpers import commands_sent, total
+from tests.support.proxy import FaultProxy
 from tests.support.receiver import Receiver
 from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
@@ -64,6 +68,63 @@ async def test_a_full_redis_refuses_new_jobs_whole_and_goes_on_firing(launch, de
     assert await site.client.delete("spare")
 
 
+async def test_finished_one_offs_make_way_before_redis_is_full(launch, deploy):
+    server = await launch(RedisServer("--maxmemory", "8mb"))
+    site, ran = deploy(server.url), []
+
+    async def remind(text):
+        ran.append(text)
+
+    await site.node("a", remind, lease="15s")
+    await site.client.put(Job(id="failed", delay=0, handler="remind", retries=0))
+    for done in range(1000, 13_000, 1000):
+        await site.client.put_many(Job(delay=0, handler="remind", args=[token_hex(250)]) for _ in range(1000))
+        await total(site.client, "succeeded", done)
+        server.admin.set("neighbour", done)
+
+    assert len(set(ran)) == len(ran) == 12_000
+    assert "errorstat_OOM" not in server.admin.info("errorstats")
+    assert (await site.client.stats()).jobs < 8000
+    assert (await site.client.get("failed")).failing
+
+
+async def test_a_write_that_is_refused_removes_the_oldest_succeeded_jobs(launch, deploy):
+    server = await launch(RedisServer())
+    site = deploy(server.url)
+    node = await site.node("a", lease="15s")
+    for done, age in ((500, "old"), (1000, "new")):
+        await site.client.put_many(
+            Job(id=f"{age}-{n}", delay=0, handler="tick", description=token_hex(400)) for n in range(500)
+        )
+        await total(site.client, "succeeded", done)
+    await node.stop()
+    await eventually(lambda: server.admin.info("clients")["connected_clients"] <= 3)
+    server.admin.config_set("maxmemory", server.admin.info("memory")["used_memory"] - 100_000)
+
+    assert await site.client.put(Job(id="job", every="1h", handler="tick")) == "created"
+    left = [stored.id.partition("-")[0] async for stored in site.client.jobs()]
+    assert left.count("old") < left.count("new") == 500
+
+
+async def test_an_eviction_policy_that_turns_unsafe_is_noticed(launch, deploy, caplog, monkeypatch):
+    for module in ("node.janitor", "store.namespace"):
+        monkeypatch.setattr(f"keyspace_cron.{module}.EVICTION_CHECK_S", 0.1)
+    server = await launch(RedisServer("--maxmemory", "100mb"))
+    site = deploy(server.url)
+    await site.node("a")
+    await site.start_pulse()
+
+    server.admin.config_set("maxmemory-policy", "allkeys-lru")
+    await eventually(lambda: "allkeys-lru" in caplog.text)
+    await site.more_starts("pulse", 5)
+    assert [one.levelname for one in caplog.records if "allkeys-lru" in one.getMessage()] == ["ERROR"]
+    with pytest.raises(StoreRefused, match="allkeys-lru"):
+        await site.start_pulse("another")
+
+    server.admin.config_set("maxmemory-policy", "noeviction")
+    await site.start_pulse("another")
+
+
 async def test_a_node_leaves_a_channel_that_a_neighbour_floods_and_stays_on_time(launch, deploy):
     server = await launch(RedisServer())
     site = deploy(server.url)
@@ -105,3 +166,14 @@ async def test_two_thousand_hanging_webhooks_do_not_hold_up_another_origin(stack
         return [queue.ready for queue in (await site.client.stats()).queues] == [1900]
 
     await eventually(the_rest_wait)
+
+
+async def test_a_distant_node_is_given_several_of_a_rates_starts_at_a_time(stack, redis_server, site):
+    distant = stack.enter_context(FaultProxy(redis_server.port, delay_s=0.01))
+    await site.node("a", url=distant.url, lease="15s")
+    await site.client.put_group(Group(name="group", handler="tick", rate="500/s"))
+    with commands_sent(redis_server.admin) as commands:
+        await site.client.put_many(Job(delay=0, group="group") for _ in range(300))
+        await total(site.client, "succeeded", 300)
+    # Each take costs a round trip, in which the rate allows ten starts.
+    assert 0 < sum(script("runs/take")[1].decode() in command for command in commands) <= 60

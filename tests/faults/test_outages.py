@@ -190,3 +190,19 @@ async def test_a_node_follows_an_endpoint_whose_server_became_a_replica(launch, 
 
     await site.check_pulse()
     await eventually(lambda: new.admin.pubsub_numsub("__keyevent@0__:expired")[0][1] == 1)
+
+
+async def test_a_node_that_first_starts_after_an_outage_gives_the_others_a_lease(proxy, site):
+    await site.node("a", url=proxy.url, lease=4)
+    await site.begin("job")
+    proxy.refuse()
+    await site.stays_silent("a")
+
+    await site.node("b")
+    await site.renews("b", after_s=1.2)
+    proxy.restore()
+    await site.node_reports("a", live=True)
+    site.release()
+
+    run = await site.ended("job")
+    assert (run.status, run.attempt, run.node) == ("succeeded", 1, "a")

@@ -22,7 +22,7 @@ async def test_misfire_applies_as_if_no_node_had_been_up(other_service, travel, 
     await client.put(minutely(misfire=misfire, grace="1s"))
     for minute in range(10):
         await travel(f"12:0{minute}:10")
-    assert await client.runs("job") == []
+    assert not (await client.get("job")).active
     await start()
     assert trace(await ended(client, len(rows))) == rows
 
@@ -41,7 +41,9 @@ async def test_a_fire_that_is_left_shows_until_its_job_is_deleted(other_service,
     stored, stats = await client.get("job"), await client.stats()
     assert (stored.state, stats.overdue) == ("overdue", 1)
     assert "work" in stored.problem
-    assert [(queue.target, queue.ready, queue.served) for queue in stats.queues] == [("handler:work", 1, False)]
+    assert [(queue.target, queue.ready, queue.served) for queue in stats.queues] == [
+        ("handler:work", 1, False)
+    ]
 
     await client.delete("job")
     stats = await client.stats()
@@ -69,13 +71,14 @@ async def test_a_fire_that_is_left_can_be_skipped(other_service, travel, client,
     assert not work.runs
 
 
-async def test_a_paused_job_is_not_counted_as_overdue(other_service, travel, client):
-    await client.put(minutely())
+async def test_a_fire_that_is_left_outlives_a_pause_that_came_and_went(other_service, travel, client, start):
+    await client.put(job(cron="0 12 * * *"))
     await travel("12:00:10")
     await client.pause("job")
-    await travel("12:05:10")
-    stats = await client.stats()
-    assert (stats.overdue, stats.queues) == (0, [])
+    await travel("12:05:00")
+    await client.resume("job")
+    await start()
+    assert trace(await ended(client)) == [("succeeded", "12:00", 1)]
 
 
 async def test_a_fire_waits_while_the_only_node_with_its_handler_is_paused(

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from keyspace_cron.timing.schedule import Schedule
-from tests.node.helpers import at, commands_sent, ended, job, minutely, reaches, total
+from tests.node.helpers import at, commands_sent, ended, job, minutely, reaches, total, trace
 
 BACKLOGS = {
     "burst": lambda: (job(f"job-{n}", at=at("12:00")) for n in range(3000)),
@@ -52,15 +52,18 @@ async def test_a_full_node_shares_the_places_that_come_free(client, start, work,
     assert len(work.runs) == 1
 
 
-async def test_a_new_run_does_not_read_those_that_its_job_has_waiting(client, redis_server):
-    await client.put(job(every="1h", overlap="allow"))
-    waiting = [await client.trigger("job") for _ in range(99)]
-    for status in ("waiting", "skipped"):
-        with commands_sent(redis_server.admin) as commands:
-            assert (await client.trigger("job")).status == status
-        reads = "".join(command for command in commands if "MGET" in command or "HGET" in command)
-        assert "job_states" in reads
-        assert sum(run.id in reads for run in waiting) <= 1
+async def test_a_fire_does_not_read_the_backlog_of_its_job(travel, client, node, work, redis_server):
+    work.hold()
+    await client.put(minutely(overlap="allow"))
+    backlog = [await client.trigger("job") for _ in range(99)]
+    await work.called(99)
+    with commands_sent(redis_server.admin) as commands:
+        await travel("12:00:05")
+        await travel("12:01:05")
+    assert (len(work.runs), trace(await ended(client))) == (100, [("skipped", "12:01", 1)])
+    reads = "".join(command for command in commands if "HMGET" in command)
+    assert "run_states" in reads
+    assert sum(run.id in reads for run in backlog) <= 1
 
 
 async def test_jobs_share_a_long_schedule(travel, client, node, monkeypatch):

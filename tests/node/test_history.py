@@ -144,6 +144,17 @@ async def test_keep_finished_applies_however_a_job_ends(travel, client, node, wo
         assert bool(await client.get("job")) == is_kept
 
 
+@pytest.mark.parametrize(("keep", "hours", "is_kept"), [("7d", 48, True), ("1h", 2, False)])
+async def test_keep_finished_can_be_edited_after_the_job_has_finished(
+    travel, client, node, keep, hours, is_kept
+):
+    await outcome(client)
+    await client.edit("job", {"keep_finished": keep})
+    await travel(at("12:00") + timedelta(hours=hours))
+    await jobs.tidy(client.store)
+    assert bool(await client.get("job")) == is_kept
+
+
 async def test_a_retired_job_is_removed_although_a_triggered_run_ended_later(travel, client, start, work):
     declaring = await start(job(manual=True, handler="absent"))
     await client.trigger("job")

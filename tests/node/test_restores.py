@@ -33,14 +33,16 @@ async def test_restoring_an_export_does_not_undo_a_declared_group(client, start,
     assert (await client.get_group("group")).group.handler == "work"
 
 
-async def test_a_restored_job_repeats_a_fire_under_the_same_run_id(travel, client, node, work):
+async def test_a_restored_job_repeats_a_fire_under_the_same_run_id(travel, client, node, start, work):
     await client.put_many([job(cron="0 12 * * *"), job("once", at=at("12:00"))])
     backup = await exported(client)
     await travel("12:00:05")
     for id in ("job", "once"):
         await ended(client, id=id)
         await client.delete(id)
+    await node.stop()  # It would recognise the runs, and not repeat them.
     await client.apply(backup)
+    await start()
     await work.called(4)
     assert len({run.id for run in work.runs}) == len({(run.job_id, run.id) for run in work.runs}) == 2
 
