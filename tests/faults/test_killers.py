@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from contextlib import suppress
 
 import pytest
 
@@ -16,14 +17,12 @@ async def supervised(site):
 
     async def supervise():
         while True:
-            node = await site.process(f"node-{next(numbers)}", lease=0.6)
-            await node.exited()
+            with suppress(RuntimeError):  # It may exit before it has said that it started.
+                node = await site.process(f"node-{next(numbers)}", lease=0.6)
+                await node.exited(300)
 
-    async def start():
-        tasks.extend(asyncio.create_task(supervise()) for _ in range(2))
-
-    tasks = []
-    yield start
+    tasks = [asyncio.create_task(supervise()) for _ in range(2)]
+    yield
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
@@ -31,18 +30,16 @@ async def supervised(site):
 
 async def test_fifty_runs_that_are_due_with_a_killer_succeed(site, supervised):
     now, good = await site.client.now(), [f"good-{number:02}" for number in range(50)]
-    await site.client.put_many(Job(id=id, at=now, handler="tick") for id in good)
-    await site.client.put(Job(id="good-25-killer", at=now, handler="exit_process"))
-    await supervised()
+    killer = Job(id="good-25-killer", at=now, handler="exit_process")  # Its id puts it among them.
+    await site.client.put_many([killer, *(Job(id=id, at=now, handler="tick") for id in good)])
 
-    assert (await site.ended("good-25-killer")).status == "lost"
+    assert (await site.ended(killer.id)).status == "lost"
     assert [(await site.ended(id)).status for id in good] == ["succeeded"] * 50
     assert any(len(site.noted(id)) > 1 for id in good)
 
 
 async def test_a_job_is_paused_after_two_runs_that_killed_nodes(site, supervised, receiver):
     await site.client.put(Job(id="killer", every="200ms", handler="exit_process", notify=receiver.url))
-    await supervised()
 
     async def pause():
         return (await site.client.get("killer")).pause
@@ -61,7 +58,6 @@ async def test_a_job_is_paused_after_two_runs_that_killed_nodes(site, supervised
 
 async def test_runs_that_must_not_recover_never_pause_their_job(site, supervised):
     await site.client.put(Job(id="killer", every="200ms", handler="exit_process", recover=False))
-    await supervised()
     assert [start.attempt for start in (await site.starts("killer", 4))[:4]] == [1] * 4
     assert (await site.client.get("killer")).pause is None
 
@@ -81,7 +77,6 @@ async def test_stops_are_not_held_against_a_run(site):
 async def test_a_long_run_outlives_a_killer_that_keeps_firing(site, supervised):
     await site.client.put(Job(id="long", delay=0, handler="hold"))
     await site.client.put(Job(id="killer", every="300ms", handler="exit_process"))
-    await supervised()
 
     async def is_paused():
         return (await site.client.get("killer")).pause
