@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from keyspace_cron.client import edits, validate
 from keyspace_cron.client.validate import JobLike, Rejected
@@ -40,7 +39,6 @@ def warn_of_no_fire(stored: Iterable[Fields], results: Iterable[WriteResult], no
 async def apply(
     store: Store, definitions: Definitions, *, dry_run: bool, prune: bool, advance: Advance | None
 ) -> Applied:
-    definitions = replace(definitions, groups=list(map(Group.checked, definitions.groups)))
     ids, now_ms = {job.id for job in definitions.jobs}, await store.now_ms()
     surplus = {group.name: await _surplus(store, group.name, ids) for group in definitions.groups if prune}
     pruned = {id for some in surplus.values() for id in some}
@@ -148,7 +146,7 @@ async def sync(
 
 
 def _as_member(job: JobLike, group: str) -> Fields:
-    parsed = Job.checked({"group": group, **job} if isinstance(job, Mapping) else job)
+    parsed = Job.parse({"group": group, **job} if isinstance(job, Mapping) else job)
     if "id" not in parsed.model_fields_set:
         raise InvalidInput.at("id", "is required, so that the next sync can tell that it is the same job")
     if parsed.delay is not None:

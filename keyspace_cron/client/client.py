@@ -262,7 +262,7 @@ class Client:
         self, group: Group | Mapping[str, Any], *, if_version: str | None = None, only_new: bool = False
     ) -> WriteResult:
         """Store a group. The edit reaches all its jobs at their next fire, and keeps its pause."""
-        group = Group.checked(group)
+        group = Group.parse(group)
         await edits.check(self.store, [group])
         return await groups.put(self.store, group, _mode(only_new), version=if_version or "")
 

@@ -88,7 +88,7 @@ def raise_all(rejected: Rejected, place: Callable[[int], str] = "[{}]".format) -
 
 def fields_to_put(job: JobLike) -> Fields:
     """A one-off is marked if its id or its time was made up, since there is no point in remembering it."""
-    checked = Job.checked(job)
+    checked = Job.parse(job)
     fields = checked.canonical
     is_unnamed = "delay" in fields or ("at" in fields and "id" not in checked.model_fields_set)
     return {**fields, UNNAMED: True} if is_unnamed else fields
@@ -163,7 +163,7 @@ async def check_definitions(
     new_groups = {group.name: group.canonical for group in definitions.groups}
     new_hosts = {host.name: host.address for host in definitions.hosts}
     checked, rejected = await check_jobs(
-        store, definitions.jobs, lambda job: Job.checked(job).canonical, new_groups, new_hosts
+        store, definitions.jobs, lambda job: Job.parse(job).canonical, new_groups, new_hosts
     )
     raise_all(rejected, lambda position: f"jobs.{definitions.jobs[position].id}")
     ids = {job.id for job in definitions.jobs}

@@ -82,8 +82,7 @@ class _Loader:
     def add(self, source: object) -> None:
         if isinstance(source, Job | Group | Host):
             if self._is_new(source):
-                model = next(kind for kind in (Job, Group, Host) if isinstance(source, kind))
-                self._add_model(model.checked(source), f"a {type(source).__name__} among the sources")
+                self._add_model(source, f"a {type(source).__name__} among the sources")
         elif isinstance(source, ModuleType):
             self._add_module(source)
         elif isinstance(source, str | os.PathLike):

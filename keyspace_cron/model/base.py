@@ -13,7 +13,7 @@ ValidationError with the same problems. Neither error carries the input, which m
 
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, ValidationError, model_validator
@@ -27,6 +27,29 @@ MAX_PROBLEMS = 50
 TOO_LARGE = "is over the limit of 256 KiB; keep large data elsewhere and pass a reference to it"
 
 Shape = Literal["text", "prose", "flag", "json", "list", "headers", "object"]
+
+
+def _refuse_change(*_: object, **__: object) -> NoReturn:
+    raise TypeError("a job, group or webhook cannot be changed in place; make a changed copy with replace()")
+
+
+class FrozenList(list[Any]):
+    """The lists and dicts in a model are read-only, so that what is stored is always what was checked."""
+
+    __slots__ = ()
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse_change
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenList, (list(self),)
+
+
+class FrozenDict(dict[str, Any]):
+    __slots__ = ()
+    clear = pop = popitem = setdefault = update = __setitem__ = __delitem__ = __ior__ = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -108,9 +131,10 @@ def option(
     )
     field: Any
     if isinstance(default, list | dict):
-        # pydantic would give each model a deep copy of it, which is several times slower.
+        empty = FrozenList() if isinstance(default, list) else FrozenDict()
+        # This gives every model the same one, where pydantic would give each a deep copy of a default.
         field = Field(
-            default_factory=default.copy, description=description, json_schema_extra={"default": default}
+            default_factory=lambda: empty, description=description, json_schema_extra={"default": default}
         )
     elif make_default:
         field = Field(default_factory=make_default, description=description)
@@ -137,11 +161,7 @@ def _allow_null(schema: dict[str, Any], model: "type[Model]") -> None:
 
 
 class Model(BaseModel):
-    """A record that is checked when it is built.
-
-    As in any frozen pydantic model, its lists and dicts can still be changed in place. Such a change shows
-    everywhere, and is checked when the record is stored.
-    """
+    """A record that is checked when it is built, and cannot be changed afterwards."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, json_schema_extra=_allow_null
@@ -187,24 +207,6 @@ class Model(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             raise InvalidInput(map(_as_problem, error.errors())) from None
-
-    @classmethod
-    def checked(cls, data: object) -> Self:
-        """As `parse`, but one that is built already is checked again, and copied, if it can have changed."""
-        model = cls.parse(data)
-        if model is not data or not model._has_containers():
-            return model
-        copy = cls.parse(model.canonical)
-        copy.__pydantic_fields_set__.intersection_update(model.model_fields_set)  # A generated id stays one.
-        return copy
-
-    def _has_containers(self) -> bool:
-        for value in self.__dict__.values():
-            if not value or type(value) is str:  # These are most values, and `isinstance` of a model is slow.
-                continue
-            if isinstance(value, (list, dict)) or (isinstance(value, Model) and value._has_containers()):
-                return True
-        return False
 
     @model_validator(mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from keyspace_cron.errors import InvalidInput
-from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, FieldType, Model
+from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, FieldType, FrozenDict, FrozenList, Model
 from keyspace_cron.text import nearest, safe_repr
 from keyspace_cron.timing.durations import format_duration, parse_duration
 from keyspace_cron.timing.instants import parse_instant
@@ -217,7 +217,7 @@ class _Refused(Exception):
 
 
 def json_copy(value: object) -> Any:
-    """A copy made of plain JSON types. Raises InvalidInput with the path of what JSON would lose."""
+    """A read-only copy made of JSON types. Raises InvalidInput with the path of what JSON would lose."""
     try:
         return _copy(value, 1, [MAX_BYTES])
     except _Refused as refused:
@@ -270,7 +270,7 @@ def _copy(value: Any, depth: int, room: list[int]) -> Any:
         except _Refused as refused:
             refused.path.append(f"[{len(items)}]")
             raise
-        return items
+        return FrozenList(items)
     members = {}
     for key, item in value.items():
         if not isinstance(key, str):
@@ -280,4 +280,4 @@ def _copy(value: Any, depth: int, room: list[int]) -> Any:
         except _Refused as refused:
             refused.path.append(f".{key}" if key.isidentifier() and len(key) <= 60 else f"[{safe_repr(key)}]")
             raise
-    return members
+    return FrozenDict(members)

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from keyspace_cron.errors import InvalidInput, Problem
-from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, FieldType, Model, option
+from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, FieldType, FrozenList, Model, option
 from keyspace_cron.model.fields import (
     FLAG,
     ID,
@@ -63,7 +63,10 @@ def _read_exclude(value: object) -> list[str] | None:
         if not isinstance(item, str | date):
             raise ValueError(f"{safe_repr(item)} is not a date; write 2030-12-24 or 2030-12-24..2030-12-26")
         spans.add(parse_dates(item))
-    return [str(first) if first == last else f"{first}..{last}" for first, last in sorted(spans)] or None
+    return (
+        FrozenList(str(first) if first == last else f"{first}..{last}" for first, last in sorted(spans))
+        or None
+    )
 
 
 _CRON = FieldType(

@@ -4,26 +4,25 @@ Such a job is not refused, because a service that stores it at every start must 
 """
 
 from datetime import timedelta
-from functools import lru_cache
 
 from keyspace_cron.model.job import BOUNDS
 from keyspace_cron.model.settings import Fields
 from keyspace_cron.model.views import StoredJob
 from keyspace_cron.timing.instants import instant_ms
-from keyspace_cron.timing.kinds import zone_of
 from keyspace_cron.timing.schedule import Schedule
 
 
 def foreseen(fields: Fields, now_ms: int) -> str | None:
     """Why a job that is created at `now_ms` will never fire, if that is so and it is not manual."""
-    if "manual" in fields or "delay" in fields:
+    # Only bounds, the calendar's end or the years that an expression names can leave a schedule with no fire.
+    has_years = "cron" in fields and fields["cron"].count(" ") == 6
+    may_be_over = has_years or not BOUNDS.isdisjoint(fields) or ("at" in fields and "jitter" in fields)
+    if not may_be_over or "manual" in fields or "delay" in fields:
         return None
-    if not BOUNDS.isdisjoint(fields) or ("at" in fields and "jitter" in fields):
-        schedule = Schedule(fields)
-        is_over = schedule.first(now_ms, schedule.shift_ms(fields["id"])) is None
-    else:
-        is_over = "cron" in fields and _is_past(fields["cron"], zone_of(fields), now_ms)
-    return _reason(fields, now_ms) if is_over else None
+    schedule = Schedule(fields)
+    return (
+        _reason(fields, now_ms) if schedule.first(now_ms, schedule.shift_ms(fields["id"])) is None else None
+    )
 
 
 def explained(stored: StoredJob, now_ms: int) -> StoredJob:
@@ -39,12 +38,6 @@ def explained(stored: StoredJob, now_ms: int) -> StoredJob:
     ):
         stored.problem = _reason(job.canonical, now_ms)
     return stored
-
-
-@lru_cache(maxsize=1024)
-def _is_past(cron: str, zone: str, now_ms: int) -> bool:
-    """An expression can name its years. The jobs of one batch share a few expressions, and one `now_ms`."""
-    return Schedule({"cron": cron, "timezone": zone}).first(now_ms, 0) is None
 
 
 def _reason(fields: Fields, now_ms: int) -> str:

@@ -107,7 +107,8 @@ class Schedule:
             fire_ms = self._next_fire(since_ms + 1, since_ms, shift_ms)
             is_past = fire_ms is not None and fire_ms < edit_ms
             return self._next_fire(edit_ms - shift_ms, edit_ms - shift_ms, shift_ms) if is_past else fire_ms
-        from_ms, anchor_ms = edit_ms - shift_ms + 1, self._start_ms or 0
+        anchor_ms = self._start_ms or 0
+        from_ms = anchor_ms if anchor_ms + shift_ms >= edit_ms else edit_ms - shift_ms + 1
         if (
             pending_ms is not None
             and pending_ms < from_ms

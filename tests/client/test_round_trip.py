@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import orjson
 import pytest
 
-from keyspace_cron import Client, Group, InvalidInput, Job
+from keyspace_cron import Client, InvalidInput, Job
 from keyspace_cron.declare.export import read_export
 from keyspace_cron.model.base import MAX_BYTES
 from keyspace_cron.model.views import Definitions
@@ -26,7 +26,6 @@ TEXTS = [
     "x" * 200,
 ]
 NUMBERS = [0, -0.0, 1e-320, 1.7e308, 0.1, 2**53 + 1, 2**64 - 1, -(2**63), 1e19, True, None]
-NOT_JSON = [float("nan"), 2**64, {1, 2}, b"a", "\ud800", {1: 2}, date(2030, 1, 1)]
 TIMES = ["1970-01-01T00:00Z", "2020-02-29T12:00:00.0009Z", "2030-01-07T13:00Z", "9999-12-31T23:59:59.999Z"]
 SPANS = [0, "1ms", 0.1, "2h", 86_399.9999, "36500d", timedelta(days=3_000_000)]
 SCHEDULES = {
@@ -69,9 +68,6 @@ def any_job(dice, number):
     job = Job(**fields)
     if dice.random() < 0.1:
         job = Job(**fields | {"kwargs": padding(job, dice.randrange(40), "id" in fields)})
-    if dice.random() < 0.3:
-        changed = dice.choice([job.args, job.exclude, job.webhook.secret if job.webhook else job.args])
-        changed.append(dice.choice([*NOT_JSON, *TEXTS]))
     return job
 
 
@@ -140,19 +136,3 @@ async def test_the_size_limit_holds_for_what_is_stored(client, group, refused, w
     job = Job(**fields, handler="work", kwargs=padding(Job(**fields, handler="work"), 0, "id" in fields))
     with refused(InvalidInput, "256 KiB"):
         await WAYS[way](client, job)
-
-
-@pytest.mark.parametrize("value", NOT_JSON, ids=ascii)
-async def test_a_change_in_place_is_checked_when_it_is_stored(client, group, refused, start_node, value):
-    job, shared = Job(id="j", every="1h", handler="work"), Group(name="g")
-    job.kwargs["x"] = shared.kwargs["x"] = value
-    await client.put_host({"name": "host"})
-    for store in (
-        *(lambda way=way: way(client, job) for way in WAYS.values()),
-        lambda: client.put_for_hosts(job, ["host"]),
-        lambda: client.put_group(shared),
-        lambda: client.apply(Definitions(groups=[shared])),
-        lambda: start_node(job),
-    ):
-        with refused(InvalidInput, "kwargs.x"):
-            await store()

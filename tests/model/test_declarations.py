@@ -74,7 +74,7 @@ def test_a_feature_of_a_later_release_is_named(fields, feature):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"rate": "1/s", "overlap": "queue", "kwargs": {"any": 1}, "webhook": {"headers": {"Any": "x"}}},
+        {"jitter": "1s", "overlap": "queue", "kwargs": {"any": 1}, "webhook": {"headers": {"Any": "x"}}},
         {"overlap": ["replace"], "webhook": "text", "solar": {"event": {}}},
         [],
     ],
@@ -83,8 +83,20 @@ def test_known_and_damaged_fields_are_no_later_feature(fields):
     assert unknown_feature(fields) is None
 
 
+def test_a_field_that_only_another_model_has_is_a_later_feature():
+    assert unknown_feature({"rate": "1/s"}) == "rate"
+    assert unknown_feature({"rate": "1/s", "jitter": "1s"}, "group") == "group.jitter"
+
+
 def test_known_features_are_named_like_unknown_ones():
-    assert {"cron", "rate", "webhook.url", "overlap=skip", "notify.method=GET"} <= known_features()
+    assert {
+        "cron",
+        "group.rate",
+        "host.address",
+        "webhook.url",
+        "overlap=skip",
+        "notify.method=GET",
+    } <= known_features()
 
 
 def test_a_mask_given_as_a_value_has_its_own_code():

@@ -120,7 +120,8 @@ def test_a_job_shares_nothing_with_its_input_or_its_output():
     built = job(kwargs=kwargs)
     kwargs["tags"].append("b")
     built.to_dict()["kwargs"]["tags"].append("c")
-    job().args.append("d")
+    with pytest.raises(TypeError, match="in place"):
+        job().args.append("d")
     assert built.kwargs == {"tags": ["a"]}
     assert job().args == []
     with pytest.raises(ValueError, match="frozen"):

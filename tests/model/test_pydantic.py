@@ -120,15 +120,19 @@ def test_a_validation_error_has_places_and_no_input():
 
 
 @pytest.mark.parametrize("given", [{}, {"n": 1}])
-def test_a_change_in_place_shows_everywhere_and_in_no_other_job(given):
-    job, other = (Job(id="j", manual=True, webhook="http://a", kwargs=given) for _ in range(2))
-    assert job.canonical == other.canonical
-    job.kwargs["x"] = 1
-    job.webhook.headers["X"] = "y"
-    for fields in (job.canonical, job.model_dump(), job.replace(retries=1).to_dict()):
-        assert fields["kwargs"] == given | {"x": 1}
-        assert fields["webhook"]["headers"] == {"X": "y"}
-    assert (other.kwargs, other.webhook.headers) == (given, {})
+def test_nothing_can_be_changed_in_place_but_a_dump_or_a_copy_can(given):
+    job = Job(id="j", manual=True, webhook={"url": "http://a", "body": {"list": [1]}}, kwargs=given)
+    for frozen in (job, copy.deepcopy(job), pickle.loads(pickle.dumps(job))):
+        for mapping in (frozen.kwargs, frozen.webhook.headers, frozen.webhook.body):
+            with pytest.raises(TypeError, match=r"replace\(\)"):
+                mapping["x"] = "y"
+        for items in (frozen.args, frozen.exclude, frozen.webhook.secret, frozen.webhook.body["list"]):
+            with pytest.raises(TypeError, match=r"replace\(\)"):
+                items.append(2)
+    for fields in (job.to_dict(), job.model_dump()):
+        fields["webhook"]["body"]["list"].append(2)
+    assert job.replace(kwargs=job.kwargs | {"x": 1}).kwargs == given | {"x": 1}
+    assert (job.kwargs, job.webhook.body) == (given, {"list": [1]})
 
 
 async def test_a_job_is_a_fastapi_body():

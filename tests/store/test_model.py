@@ -19,17 +19,17 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from keyspace_cron import Client, Group
 from keyspace_cron.store import NEVER, LeaseGone, nodes, runs
 from keyspace_cron.timing.instants import from_ms, to_ms
-from tests.chaos.workload import why_passed
 from tests.store.model import GRACE_MS, HISTORY, Model
 
 LONG_SEARCH = int(os.environ.get("KEYSPACE_CRON_MODEL_EXAMPLES", 0))
 BEGINNING_MS = to_ms(datetime(2100, 1, 1, tzinfo=UTC))  # so that no timer key expires
 LEASE_MS, HIDDEN_MS = 10_000, 200
 IDS = ("a", "b", "c")
-KEYS_OF_NO_JOB = {"meta", "counters", "minutes", "nodes", "node_reports", "node_features"}
+KEYS_OF_NO_JOB = {"meta", "counters", "minutes", "nodes", "node_reports", "features"}
 
 ids = st.sampled_from(IDS)
 seats = st.integers(0, 1)
+any_seats = st.sampled_from([0, 1, 0, 1, 2])  # The node in the last seat lacks the handler.
 ages = st.sampled_from([0, 0, 0, 1, 2, 3, 5, 9])  # how far back among the claims or attempts so far
 schedules = st.tuples(st.sampled_from([0, 1000, 2000]), st.sampled_from([1000, 2000, 5000, None]))
 CHOICES = {
@@ -45,7 +45,8 @@ endings = st.sampled_from(
 
 
 class Node:
-    def __init__(self, session, beat_ms):
+    def __init__(self, session, beat_ms, has_handler):
+        self.has_handler = has_handler
         self.session = session
         self.beat_ms = beat_ms
         self.resyncs = 0
@@ -63,21 +64,22 @@ class StoreAgainstModel(RuleBasedStateMachine):
             admin.delete(*keys)
         clock.freeze(from_ms(BEGINNING_MS))
         wait(client.put_group(Group(name="g")))
-        self.judge, *self.nodes = (self.join() for _ in range(3))
+        self.judge, *self.nodes = (self.join(has_handler) for has_handler in (True, True, True, False))
 
     def keys(self):
         return self.admin.keys(self.client.store.prefix + b"*")
 
-    def join(self):
+    def join(self, has_handler):
+        features = frozenset({"handler:work"} if has_handler else ())
         session = nodes.Session(self.client.store)
         self.wait(
             nodes.join(
                 session,
-                nodes.Registration(session.id.decode(), LEASE_MS, features=frozenset({"handler:work"})),
+                nodes.Registration(session.id.decode(), LEASE_MS, features=features),
                 nodes.Report(),
             )
         )
-        return Node(session, self.model.now_ms)
+        return Node(session, self.model.now_ms, has_handler)
 
     def is_live(self, node):
         return node.beat_ms + LEASE_MS > self.model.now_ms
@@ -104,6 +106,31 @@ class StoreAgainstModel(RuleBasedStateMachine):
         when = {"every": period_ms / 1000, "start": first} if period_ms else {"at": first}
         fields = {"id": id, "handler": "work", "grace": GRACE_MS / 1000, "history": HISTORY, **when, **policy}
         assert self.wait(self.client.put(fields)) == self.model.put(id, schedule, policy)
+
+    @rule(id=ids, schedule=schedules, by_ms=st.sampled_from([0, 1000, 2000]))
+    def edit_the_schedule_as_it_comes_due(self, id, schedule, by_ms):
+        if job := self.model.jobs.get(id):
+            self.advance(by_ms)
+            self.put(id, schedule, job.settings)
+
+    @rule(id=ids, seat=seats)
+    def move_a_one_off_and_move_it_back(self, id, seat):
+        if job := self.model.jobs.get(id):
+            first_ms = self.model.now_ms
+            for at_ms in (first_ms, first_ms + 1000, first_ms):
+                self.store(id, (at_ms, None), job.settings)
+                self.fire(seat, 1000, here=True)
+
+    @rule(id=ids)
+    def skip_next(self, id):
+        job, model = self.model.jobs.get(id), self.model
+        if (
+            job
+            and job.fire_ms
+            and not job.earlier
+            and max(job.gate.until_ms, model.group_gate.until_ms) <= model.now_ms
+        ):
+            assert to_ms(self.wait(self.client.skip_next(id))) == model.skip_next(job)
 
     @rule(id=ids, again=st.booleans())
     def delete(self, id, again):
@@ -153,20 +180,22 @@ class StoreAgainstModel(RuleBasedStateMachine):
                 self.wait(nodes.beat(self.client.store, node.session, nodes.Report()))
                 node.beat_ms = self.model.now_ms
 
-    @rule(seat=seats)
+    @rule(seat=any_seats)
     def claim(self, seat):
         node, model = self.nodes[seat], self.model
         claim = self.wait(runs.claim(node.session, 100, sweep=True))
+        if self.is_live(node):
+            model.claim(node.has_handler)
         claimed, due = (
             {job.id for job in claim.jobs},
-            {job.id for job in model.due() if self.is_live(node)},
+            {job.id for job in model.due(node.has_handler) if self.is_live(node)},
         )
         assert claimed == due if model.now_ms >= self.claimed_ms + HIDDEN_MS else claimed <= due
         planned = runs.Planned(claim, model.now_ms, node.session.features)
         plans = planned.plans
-        assert all(plan.action == "fire" for plan in plans)
+        assert all(plan.action in ("fire", "reschedule") for plan in plans)
         if plans:
-            pairs = [(plan, model.plan(model.jobs[plan.job_id])) for plan in plans]
+            pairs = [(plan, model.plan(model.jobs[plan.job_id], node.has_handler)) for plan in plans]
             # A copy of the session keeps today's fence, as a request that is delayed on its way would.
             self.claims.append((node, copy.copy(node.session), node.resyncs, planned, pairs))
             self.claimed_ms = model.now_ms
@@ -177,7 +206,9 @@ class StoreAgainstModel(RuleBasedStateMachine):
         if age >= len(self.claims):
             return
         node, session, resyncs, planned, pairs = self.claims[-1 - age]
-        started = self.call(node, runs.commit(session, planned, [here] * len(pairs), "sweep"))
+        started = self.call(
+            node, runs.commit(session, planned, [here and node.has_handler] * len(pairs), "sweep")
+        )
         if node.gone or resyncs != node.resyncs:
             assert started is None
             return
@@ -190,7 +221,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
                 assert run and here
                 self.start(run, node)
 
-    @rule(seat=seats, by_ms=st.sampled_from([1000, 2000]), here=st.booleans())
+    @rule(seat=any_seats, by_ms=st.sampled_from([1000, 2000]), here=st.booleans())
     def fire(self, seat, by_ms, here):
         """The usual sequence in one step, so that short examples get far."""
         self.advance(by_ms)
@@ -225,14 +256,14 @@ class StoreAgainstModel(RuleBasedStateMachine):
             if len(given) == room:
                 return
             if again_ms > model.now_ms + 10:
-                assert not [run for run in model.runs if model.may_start(run)]
+                assert not [run for run in model.runs if model.may_start(run, node)]
                 return
             if again_ms > model.now_ms:
                 self.advance(again_ms - model.now_ms)
         pytest.fail("a node would spin on `take`")
 
     def start(self, run, node):
-        assert self.is_live(node) and self.model.may_start(run)
+        assert self.is_live(node) and self.model.may_start(run, node)
         self.model.start(run, node)
         self.attempts.append((run, run.attempt, node))
 
@@ -286,15 +317,20 @@ class StoreAgainstModel(RuleBasedStateMachine):
         if noticed:
             self.reap(seat)
 
+    @rule(seat=seats, times=st.integers(2, 4))
+    def keep_dying(self, seat, times):
+        for _ in range(times):
+            self.take(seat, 100)
+            self.lose_lease(seat, noticed=True)
+
     @rule(seat=seats)
     def reap(self, seat):
         node = self.nodes[seat]
         lost = [] if self.is_live(node) else [run for run in self.model.runs if run.node is node]
         assert self.wait(nodes.reap(self.judge.session, node.session.id)) == len(lost)
-        for run in sorted(lost, key=lambda run: (run.ready_ms, run.id)):
-            self.model.hand_on(run, died=True)
+        self.model.lose(lost)
         if not self.is_live(node):
-            node.gone, self.nodes[seat] = True, self.join()
+            node.gone, self.nodes[seat] = True, self.join(node.has_handler)
 
     # What must hold
 
@@ -333,14 +369,14 @@ class StoreAgainstModel(RuleBasedStateMachine):
         self.wait(self.client.delete_group("g"))
         self.advance(4000)  # a note to look at a gate again stays until a node has looked
         self.wait(runs.take(self.judge.session, runs.Offer(1, {}, {})))
-        left = {key.removeprefix(self.client.store.prefix).decode() for key in self.keys()}
+        left = {key.removeprefix(self.client.store.prefix).decode().partition(":")[0] for key in self.keys()}
         assert left <= KEYS_OF_NO_JOB
 
 
 def _row(run):
     fire_ms = to_ms(run.scheduled_at)
-    if why := why_passed(run):
-        return why, fire_ms, to_ms(run.last_scheduled_at), run.count
+    if run.not_run:
+        return run.not_run, fire_ms, to_ms(run.last_scheduled_at), run.count
     return run.status, fire_ms, fire_ms, run.attempt
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from keyspace_cron.errors import InvalidInput, Problem
-from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, FieldType, Model, option
+from keyspace_cron.model.base import MAX_BYTES, MAX_PROBLEMS, TOO_LARGE, FieldType, FrozenList, Model, option
 from keyspace_cron.model.fields import Loose, choice, json_copy, nested
 from keyspace_cron.model.host import is_address, quirks
 
@@ -158,7 +158,7 @@ def _read_secrets(value: object) -> list[str] | None:
     secrets = value if isinstance(value, list | tuple) else [value]
     if len(secrets) > _MAX_SECRETS:
         raise ValueError(f"has {len(secrets)} secrets; the limit is {_MAX_SECRETS}")
-    return [_read_secret(secret) for secret in secrets] or None
+    return FrozenList(map(_read_secret, secrets)) or None
 
 
 def _url_schema() -> dict[str, Any]:
