@@ -10,7 +10,9 @@ local overlap = {}
 -- A run that waits for a misspelt handler, or for a release that was rolled back, would block its job for ever.
 local function is_stranded(run, job, plan)
   if runs.is_running(run) or run.place == "" then return false end
-  return run.target ~= plan.target or run.group ~= job.group or run.host ~= job.host
+  -- A webhook's queue is named for the address that its host had, but its attempts follow the host.
+  local follows_host = plan.follows_host and runs.scheme_of(run.target) == runs.scheme_of(plan.target)
+  return (run.target ~= plan.target and not follows_host) or run.group ~= job.group or run.host ~= job.host
     or (run.needs ~= "" and not nodes.any_knows(run.needs))
 end
 
@@ -23,9 +25,10 @@ end
 -- Under overlap=allow a job can have many runs, so this looks at the oldest one at most.
 -- It returns nothing if all of them have to be looked at after all.
 local function decide_quickly(job, plan)
-  if count_runs(job) < MAX_OVERLAPPING then return "run" end
   local oldest = runs.load_all({ job.runs:match("%S+") })[1]
-  if oldest and not is_stranded(oldest, job, plan) then return plan.one_off and "postpone" or "skip" end
+  if not oldest then return end -- It is damaged.
+  if count_runs(job) < MAX_OVERLAPPING then return "run" end
+  if not is_stranded(oldest, job, plan) then return plan.one_off and "postpone" or "skip" end
 end
 
 -- Ends the waiting runs that the plan supersedes, and returns what to do with it:
