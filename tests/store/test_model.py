@@ -116,7 +116,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
     @rule(id=ids, seat=seats)
     def move_a_one_off_and_move_it_back(self, id, seat):
         if job := self.model.jobs.get(id):
-            first_ms = self.model.now_ms
+            first_ms = self.model.now_ms - 1  # No recurring schedule has a fire at this instant.
             for at_ms in (first_ms, first_ms + 1000, first_ms):
                 self.store(id, (at_ms, None), job.settings)
                 self.fire(seat, 1000, here=True)
