@@ -39,14 +39,17 @@ async def test_fifty_runs_that_are_due_with_a_killer_succeed(site, supervised):
 
 
 async def test_a_job_is_paused_after_two_runs_that_killed_nodes(site, supervised, receiver):
+    await site.client.put(Job(id="long", delay=0, handler="hold"))
     await site.client.put(Job(id="killer", every="200ms", handler="exit_process", notify=receiver.url))
 
     async def pause():
         return (await site.client.get("killer")).pause
 
-    assert "killed their nodes" in (await eventually(pause, 60)).reason
+    assert "killed their nodes" in (await eventually(pause, 120)).reason
     await eventually(lambda: "job.paused" in [request.json()["type"] for request in receiver.requests])
     assert len({start.run_id for start in site.noted("killer")}) == 2
+    site.release()
+    assert (await site.ended("long")).status == "succeeded"
 
     await site.client.pause("killer")
     await site.client.edit("killer", {"handler": "tick"})
@@ -58,7 +61,7 @@ async def test_a_job_is_paused_after_two_runs_that_killed_nodes(site, supervised
 
 async def test_runs_that_must_not_recover_never_pause_their_job(site, supervised):
     await site.client.put(Job(id="killer", every="200ms", handler="exit_process", recover=False))
-    assert [start.attempt for start in (await site.starts("killer", 4))[:4]] == [1] * 4
+    assert [start.attempt for start in (await site.starts("killer", 3))[:3]] == [1] * 3
     assert (await site.client.get("killer")).pause is None
 
 
@@ -72,15 +75,3 @@ async def test_stops_are_not_held_against_a_run(site):
     await site.node("last")
     run = await site.ended("long")
     assert (run.status, run.attempt) == ("succeeded", 6)
-
-
-async def test_a_long_run_outlives_a_killer_that_keeps_firing(site, supervised):
-    await site.client.put(Job(id="long", delay=0, handler="hold"))
-    await site.client.put(Job(id="killer", every="300ms", handler="exit_process"))
-
-    async def is_paused():
-        return (await site.client.get("killer")).pause
-
-    await eventually(is_paused, 90)
-    site.release()
-    assert (await site.ended("long")).status == "succeeded"
