@@ -77,8 +77,8 @@ async def test_finished_one_offs_make_way_before_redis_is_full(launch, deploy):
 
     await site.node("a", remind, lease="15s")
     await site.client.put(Job(id="failed", delay=0, handler="remind", retries=0))
-    for done in range(1000, 13_000, 1000):
-        await site.client.put_many(Job(delay=0, handler="remind", args=[token_hex(250)]) for _ in range(1000))
+    for done in range(250, 12_001, 250):
+        await site.client.put_many(Job(delay=0, handler="remind", args=[token_hex(250)]) for _ in range(250))
         await total(site.client, "succeeded", done)
         server.admin.set("neighbour", done)
 
