@@ -113,6 +113,21 @@ async def test_a_held_job_runs_when_its_pause_runs_out(switch, travel, client, n
     assert trace(await ended(client)) == [("succeeded", "12:00", 1)]
 
 
+@pytest.mark.parametrize("switch", ["group"], indirect=True)
+@pytest.mark.parametrize("group_first", [True, False])
+async def test_a_held_job_does_not_run_a_fire_of_its_disabled_host(switch, group_first, travel, client, node):
+    await client.put(minutely(**MEMBER))
+    await switch.pause(hold=True)
+    await travel("12:00:05")
+    await client.disable_host("host")
+    await travel("12:01:05")
+    steps = [switch.resume, partial(client.enable_host, "host")]
+    for resume in steps if group_first else reversed(steps):
+        await resume()
+        await caught_up(client)
+    assert trace(await ended(client)) == [("skipped", "12:00", 2)]
+
+
 async def test_a_pause_holds_back_a_retry(switch, travel, client, node, work):
     work.error = Retry(after="10m")
     await client.put(job(**MEMBER))

@@ -85,8 +85,12 @@ local function ask_gates(job, plan)
     end
     local was_held = has(job, JobFlag.HELD)
     local fell_inside = gate.paused_since <= plan.fire_ms and plan.fire_ms < gate.paused_until
-    if gate.paused_until > now or (fell_inside and not was_held) then
-      if was_held or has(gate, GateFlag.HOLD) or plan.one_off then holder = holder or gate else is_dropped = true end
+    local drops = not (has(gate, GateFlag.HOLD) or plan.one_off)
+    if drops and fell_inside then
+      is_dropped = true
+    elseif gate.paused_until > now or (fell_inside and not was_held) then
+      -- A fire that was held before this pause began stays held.
+      if drops and not was_held then is_dropped = true else holder = holder or gate end
     end
   end
   return is_dropped and "skip" or holder and "hold", holder
