@@ -26,6 +26,14 @@ async def test_a_moved_one_off_runs_only_at_its_new_time(travel, client, node, w
     assert work.fires == [at("13:00")]
 
 
+async def test_a_due_one_off_that_is_moved_twice_leaves_a_row_that_spans_both_times(travel, client):
+    for time in ("11:30", "11:00", "13:00"):
+        await client.put(job(at=at(time)))
+    (row,) = await ended(client)
+    assert (row.not_run, row.count) == ("rescheduled", 2)
+    assert (row.scheduled_at, row.last_scheduled_at) == (at("11:00"), at("11:30"))
+
+
 async def test_a_one_off_can_store_its_own_next_run(client, start):
     calls = []
 

@@ -26,7 +26,7 @@ function history.add_not_run(job_id, reason, fires, first_ms, last_ms, limit)
   local is_streak = readable and row.status == status and row.not_run == reason
   if not is_streak then row = RowRecord.new({ status = status, not_run = reason, fire_ms = first_ms }) end
   row.amount = math.min(row.amount + fires, 2 ^ 32 - 1)
-  row.fire_ms, row.started_ms = math.min(row.fire_ms, first_ms), last_ms
+  row.fire_ms, row.started_ms = math.min(row.fire_ms, first_ms), math.max(row.started_ms, last_ms)
   local record = RowRecord.encode(row)
   if is_streak then call("LSET", name, "0", record) else push_row(job_id, record, limit) end
 end
