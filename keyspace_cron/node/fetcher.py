@@ -30,6 +30,7 @@ class RunFetcher:
         # The pool's generation when this node last knew all its runs. It is None while a reply is awaited.
         self._synced_at: int | None = self._pool.generation
         self._alarm = Alarm(session.store.clock, 0)
+        self._asked_ms = NEVER  # when the last take said to take again
         self._starved: set[str] = set()  # the queues whose runs wait only for capacity here
 
     def take_at(self, at_ms: int) -> None:
@@ -81,13 +82,15 @@ class RunFetcher:
         """Returns when to take again."""
         capacity = self._capacity
         synced_at, self._synced_at = self._synced_at, None
-        taken, again_ms, self._starved = await runs.take(self._session, capacity.offer())
+        taken, self._asked_ms, self._starved = await runs.take(
+            self._session, capacity.offer(), self._asked_ms
+        )
         self._synced_at = synced_at
         self._start(taken)
         capacity.on_release = self._on_release if self._starved else None
         # Capacity may have come free while Redis was answering.
         free = (capacity.free if queue == ANY_QUEUE else capacity.free_for(queue) for queue in self._starved)
-        return 0 if any(count > 0 for count in free) else again_ms
+        return 0 if any(count > 0 for count in free) else self._asked_ms
 
     def _on_release(self, queue: str) -> None:
         if queue in self._starved or ANY_QUEUE in self._starved or self._capacity.has_just_left_reserve:

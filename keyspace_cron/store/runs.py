@@ -17,6 +17,7 @@ from keyspace_cron.store.planner import Plannable
 from keyspace_cron.store.records import DAMAGE
 from keyspace_cron.store.schema import (
     JOB,
+    NEVER,
     PLAN,
     RESULT,
     ROW,
@@ -121,10 +122,13 @@ async def commit(
     ]
 
 
-async def take(session: Session, offer: Offer) -> Taken:
+async def take(session: Session, offer: Offer, asked_ms: int = NEVER) -> Taken:
+    """`asked_ms` is the `again_ms` of the node's last take."""
     rooms = map(orjson.dumps, (offer.limits, offer.scheme_limits, offer.used))
     manner = (round(min(session.store.clock.round_trip_ms, 250)), "oldest" if offer.oldest_first else "")
-    again_ms, starved, started = await session.run("runs/take", session.fence, offer.total, *rooms, *manner)
+    again_ms, starved, started = await session.run(
+        "runs/take", session.fence, offer.total, *rooms, *manner, asked_ms
+    )
     return Taken(await _accept(session, *started), again_ms, set(map(text, starved)))
 
 

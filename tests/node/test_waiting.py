@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.node.helpers import caught_up, ended, job, marker, minutely, outcome, reaches, total
+from tests.node.helpers import at, caught_up, ended, job, marker, minutely, outcome, reaches, total
 from tests.support.waiting import eventually
 
 
@@ -144,3 +144,14 @@ async def test_group_rate_holds_across_nodes(client, start):
     starts = sorted([(await ended(client, id=f"job-{n}"))[0].started_at for n in range(11)])
     # A busy machine can only make a start later.
     assert all(started - before >= timedelta(milliseconds=50 * n - 20) for n, started in enumerate(starts))
+
+
+async def test_a_group_keeps_its_rate_on_a_node_that_comes_late(travel, clock, client, node, work):
+    clock.freeze(at("12:00:00"))
+    await client.put_group({"name": "group", "handler": "work", "rate": "200/s"})
+    await client.put_many(job(f"job-{n}", group="group") for n in range(100))
+    await total(client, "succeeded", 1)
+    await asyncio.sleep(0.1)  # Nothing shows when the node has been told of the next start.
+    clock.advance("200ms")
+    await total(client, "succeeded", 41)
+    await settles_at(client, 0, 59)

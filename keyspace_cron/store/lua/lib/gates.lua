@@ -62,9 +62,10 @@ function gates.first_closed(job, member)
   end
 end
 
--- A node that is far from Redis comes for its runs less often, so it has to be given more of them each time.
-function gates.allow_for_round_trip(round_trip_ms)
-  rate_slack_ms = rate_slack_ms + 4 * round_trip_ms
+-- A node that is far from Redis, or busy, comes for its runs less often, so it has to be given more of them each
+-- time. `asked_ms` is when it was asked to come. A long absence earns little, or a burst would follow it.
+function gates.allow_for_delay(round_trip_ms, asked_ms)
+  rate_slack_ms = rate_slack_ms + math.max(4 * round_trip_ms, math.min(now - asked_ms, 250))
 end
 
 -- Returns "group" or "host" if the run's own no longer exists.

@@ -1,7 +1,7 @@
 -- Release what gates had stopped and no longer do, then start the waiting runs that this node has room for.
 -- ARGV: session, fence, the room in all, JSON {target: limit} for the node's handlers, JSON {scheme: limit} for
---       the targets that any node can call, JSON {target: runs under way}, the node's round trip (ms), and
---       "oldest" to serve the longest wait first or ""
+--       the targets that any node can call, JSON {target: runs under way}, the node's round trip (ms),
+--       "oldest" to serve the longest wait first or "", and when its last take told it to take again
 -- Returns when to take again, the targets whose runs wait only for room here ("" for any target), and the
 -- runs that have started, as `runs.with_calls` gives them.
 local endings = require("endings")
@@ -18,7 +18,7 @@ if node.fence ~= fence or not nodes.may_start(node) then
 end
 local room_left, limits, scheme_limits = tonumber(ARGV[3]), cjson.decode(ARGV[4]), cjson.decode(ARGV[5])
 local used, oldest_first = cjson.decode(ARGV[6]), ARGV[8] == "oldest"
-gates.allow_for_round_trip(tonumber(ARGV[7]))
+gates.allow_for_delay(tonumber(ARGV[7]), tonumber(ARGV[9]))
 write_even_if_full()
 
 local budget = BUDGET
