@@ -8,7 +8,7 @@ from tests.chaos import watches
 from tests.chaos.evidence import CLOCK_GRAIN_MS, FOREVER, STALL_MS
 from tests.chaos.fires import Promise, broken_intervals, promised
 
-MAX_RECOVERIES = 2
+BLAMES = 2  # so many deaths of its nodes must be laid to a run before it is given up
 DEADLY_RUNS = 2  # so many in a row pause their job
 ROW_ERROR_SIZE = 300
 REOPEN_MS = 1000  # a node that missed the news of a resume learns of it at its next sweep
@@ -120,7 +120,7 @@ class _Audit:
         )
 
     def run(self):
-        passed = self.check_streaks()
+        passed = self.check_streaks() | self.check_rescheduled()
         self.totals["fires"] += len(self.ran | passed | self.certain)
         for fire_ms in sorted(self.certain - self.ran - passed):
             self.report("fire unaccounted for", fire_ms)
@@ -183,6 +183,8 @@ class _Audit:
             if not row.reason:
                 continue
             self.totals[f"{row.status} ({row.reason})"] += row.count
+            if row.reason == "rescheduled":
+                continue
             # A run that is still active does not break a streak, so one can lie inside it.
             inside = self.possible[
                 bisect_left(self.possible, row.fire_ms) : bisect_right(self.possible, row.last_ms)
@@ -207,6 +209,30 @@ class _Audit:
                 self.report("passed over without cause", unjustified[0], row)
             passed |= sure
         return passed
+
+    def check_rescheduled(self):
+        """Each time that a one-off is given may end in a run or in such a row, but not in both."""
+        given = [one for one in self.life.schedules if not one.period_ms]
+        moved = Counter(
+            one.first_ms
+            for one in given
+            if one.ended and one.first_ms <= one.ended.answered_ms + CLOCK_GRAIN_MS
+        )
+        unrun, passed = moved & (Counter(one.first_ms for one in given) - Counter(self.ran)), set()
+        for row in self.trace.rows:
+            if row.reason != "rescheduled":
+                continue
+            ends = {row.fire_ms, row.last_ms}
+            inside = sum(count for fire_ms, count in unrun.items() if row.fire_ms <= fire_ms <= row.last_ms)
+            if not ends <= moved.keys():
+                self.report("passed over without cause", row.fire_ms, row)
+            elif not ends <= unrun.keys():
+                self.report("both run and passed over", row.fire_ms, row)
+            elif not len(ends) <= row.count <= inside:
+                self.report("wrong count", row.fire_ms, f"{inside} fires lie in {row}")
+            unrun -= Counter(ends)
+            passed |= ends
+        return passed - {self.life.schedules[-1].first_ms}  # The work is still owed at its last time.
 
     def is_justified(self, fire_ms, row, position):
         life, handled_ms = self.life, self.timeline.handled_by(fire_ms)
@@ -337,12 +363,8 @@ class _Audit:
                 self.check_unstarted(row.fire_ms, previous, FOREVER, row.node if row.attempt == 1 else None)
             elif not last or not self.timeline.may_be_lost(last):
                 self.report("lost without cause", row.fire_ms)
-            if life.recover and row.attempt <= MAX_RECOVERIES:
-                self.report("given up too soon", row.fire_ms)
-            # The first time, nobody can know whose fault it is. From then on the two are kept apart.
-            crashes = sum(one.node in self.timeline.crashed and one.outcome != "failed" for one in attempts)
-            if life.recover and life.handler != "killer" and crashes > 1:
-                self.report("lost to another job", row.fire_ms)
+            if life.recover:
+                self.check_blames(row, attempts)
         elif row.status == "timed_out":
             self.check_timed_out(row, last)
         elif not last or (last.outcome, last.node) != (row.status, row.node):
@@ -351,6 +373,18 @@ class _Audit:
             following_ms = min((fire_ms for fire_ms in self.ran if fire_ms > row.fire_ms), default=None)
             if life.overlap != "skip" or following_ms is None:  # else that fire superseded the retry
                 self.report("given up too soon", row.fire_ms)
+
+    def check_blames(self, row, attempts):
+        """A run's first lost node is not laid to it, unless its job's last run was given up too."""
+        earlier = [one.status for one in self.trace.rows if not one.reason and one.fire_ms < row.fire_ms]
+        # Where runs overlap, any of the earlier ones may have been the last to end before this one was made.
+        free = 0 if "lost" in (earlier if self.life.overlap != "skip" else earlier[-1:]) else 1
+        deaths = [one for one in attempts if one.number > free and one.outcome != "failed"]
+        crashes = sum(one.node in self.timeline.crashed for one in deaths)
+        if row.attempt - free < BLAMES:
+            self.report("given up too soon", row.fire_ms)
+        elif self.life.handler != "killer" and row.attempt - free - crashes < BLAMES:
+            self.report("lost to another job", row.fire_ms)
 
     def check_timed_out(self, row, last):
         if not (self.life.timeout_ms and last and (last.outcome, last.node) == ("stopped", row.node)):

@@ -60,7 +60,7 @@ class Row:
     run_id: str = ""
     attempt: int = 0
     node: str = ""
-    reason: str = ""  # of a streak: late, overlap, superseded or paused
+    reason: str = ""  # of a streak: late, overlap, superseded, paused, request or rescheduled
     count: int = 1
     last_ms: int = 0
     error_size: int = 0

@@ -379,6 +379,28 @@ def test_a_one_off_that_is_moved_there_and_back_runs_once_at_each_past_time(stor
     assert story.found() == {"run twice"}
 
 
+@pytest.mark.parametrize(
+    ("fires", "streak", "found"),
+    [
+        ([10_000], (11_000, 11_000, 1), set()),
+        ([10_000], (10_000, 11_000, 2), set()),  # it ran when it was given its first time again
+        ([], (10_000, 11_000, 2), {LOST}),
+        ([10_000], (10_000, 10_000, 1), {LOST}),
+        ([10_000], (10_000, 11_000, 3), {"wrong count"}),
+        ([10_000, 11_000], (11_000, 11_000, 1), {"both run and passed over"}),
+        ([10_000, 11_000], (40_000, 40_000, 1), {"passed over without cause"}),  # it was not due
+    ],
+)
+def test_a_due_one_off_that_is_moved_may_leave_a_row_instead(story, fires, streak, found):
+    story.life.schedules = []
+    for at_ms, sent_ms in [(10_000, 12_000), (11_000, 12_100), (40_000, 12_200), (10_000, 12_300)]:
+        story.life.reschedule(Schedule.once(at_ms), Span(sent_ms, sent_ms + 5))
+    first_ms, last_ms, count = streak
+    row = Row("skipped", first_ms, reason="rescheduled", count=count, last_ms=last_ms)
+    story.ran(*fires).trace.rows.insert(0, row)
+    assert story.found() == found
+
+
 @pytest.mark.parametrize("answer", [20_000, None])
 def test_a_skipped_fire_stays_skipped_through_an_edit(story, answer):
     story.life.skips.append(answer)
@@ -500,11 +522,23 @@ def lose(story, fire_ms, deaths):
 
 @pytest.mark.parametrize(
     ("deaths", "found"),
-    [(["crash", "kill", "kill"], set()), (["crash", "crash", "crash"], {"lost to another job"})],
+    [
+        (["crash", "kill", "kill"], set()),
+        (["crash", "crash", "kill", "kill"], set()),
+        (["kill", "kill", "crash"], {"lost to another job"}),
+        (["crash", "crash", "crash"], {"lost to another job"}),
+    ],
 )
 def test_a_run_is_not_lost_because_another_job_kills_nodes(story, deaths, found):
     lose(story, 20_000, deaths)
     assert story.found() == found
+
+
+def test_a_run_is_given_up_at_its_second_death_only_if_the_one_before_was_given_up(story):
+    lose(story, 30_000, ["kill"] * 2)
+    assert story.found() == {"given up too soon"}
+    lose(story, 20_000, ["kill"] * 3)
+    assert story.found() == set()
 
 
 @pytest.mark.parametrize(
@@ -560,6 +594,14 @@ def test_a_bystander_is_held_up_only_if_no_node_is_well(story, frozen, found):
     for fire_ms in range(32_000, 34_000, 100):
         del story.bystander[fire_ms]
     story.faults += [Fault("freeze", node, 31_950, 34_000) for node in frozen]
+    assert story.found() == found
+
+
+@pytest.mark.parametrize(("gain_ms", "found"), [(50, set()), (0, {"bystander held up"})])
+def test_a_bystander_must_make_up_what_an_outage_cost_it(story, gain_ms, found):
+    story.faults += [Fault("freeze", node, 31_950, 35_000) for node in "ab"]
+    for number, fire_ms in enumerate(range(32_000, 61_000, 100)):
+        story.bystander[fire_ms] = fire_ms + max(4000 - number * gain_ms, 5)
     assert story.found() == found
 
 
