@@ -74,7 +74,8 @@ def local_time(moment: datetime, job: Job) -> datetime:
 def paused(pause: Pause | None, now: datetime) -> str:
     """The word "paused", with the pause's end and whether it holds fires."""
     until = f" until {when(pause.until, now)}" if pause and pause.until else ""
-    return f"paused{until}{', holding fires' if pause and pause.hold else ''}"
+    why = f", because {pause.reason}" if pause and pause.reason else ""
+    return f"paused{until}{', holding fires' if pause and pause.hold else ''}{why}"
 
 
 def schedule_or_problem(stored: StoredJob) -> str:
@@ -202,7 +203,7 @@ def _condition(stored: StoredJob, stats: Stats) -> Condition:
     if state == "paused":
         return Condition("paused", "Paused", _pause(stored, now), error)
     if state == "overdue" and stored.next_fire:
-        cause = "no node has claimed it" if any(n.live for n in stats.nodes) else "no node is live"
+        cause = "no node has started it" if any(n.live for n in stats.nodes) else "no node is live"
         return Condition("bad", "Overdue", f"Was due {relative(stored.next_fire, now)}, but {cause}.", error)
 
     run = min(stored.active, key=lambda run: run.status == "waiting", default=None)
@@ -252,6 +253,8 @@ def _pause(stored: StoredJob, now: datetime) -> str:
     end = f"; resumes {relative(pause.until, now)}" if pause and pause.until else ""
     if subject == "Paused" and not end:
         end = " until someone resumes it"
+    if pause and pause.reason:
+        end += f", because {pause.reason}"
     return f"{subject}{end}.{' A fire due meanwhile is held.' if pause and pause.hold else ''}"
 
 

@@ -336,6 +336,8 @@ def _stored_job(reply: list[Any], pauses: Mapping[str, Pause], with_failure: boo
         stored.next_fire = from_ms(record.fire_ms)
     if record.last_fire_ms >= 0:
         stored.last_fire = from_ms(record.last_fire_ms)
+    if record.fire_ms == NEVER and record.skipped:  # It has finished early, as its last fires were skipped.
+        stored.last_fire = from_ms(max(record.last_fire_ms, *map(int, record.skipped.split())))
     if record.flags & JobFlag.KEPT:
         stored.source = "declared" if record.flags & JobFlag.DECLARED else "file"
     stored.failing, stored.run_count = bool(record.flags & JobFlag.FAILING), record.run_count

@@ -39,9 +39,8 @@ class UnknownFeature(Conflict):
     """A definition has a field or a choice that only a later release knows."""
 
     def __init__(self, feature: str, subject: str = "it") -> None:
-        super().__init__(
-            f"{subject} uses {feature}, which this release does not know", "upgrade keyspace-cron"
-        )
+        name = feature.removeprefix("group.").removeprefix("host.")
+        super().__init__(f"{subject} uses {name}, which this release does not know", "upgrade keyspace-cron")
         self.feature = feature
 
 

@@ -5,7 +5,7 @@ import orjson
 import pytest
 
 from keyspace_cron import Job
-from keyspace_cron.store import nodes
+from keyspace_cron.store import nodes, runs
 from keyspace_cron.store.schema import JOB, NEVER, JobFlag
 
 PROBLEM = "it uses tags, which this release does not know; upgrade keyspace-cron"
@@ -90,7 +90,7 @@ async def bring_to(state, paused_by, client, redis, key):
     if state == "running":
         session = nodes.Session(client.store)
         await nodes.join(session, nodes.Registration("later", 10**10), nodes.Report())
-        await session.run("runs/take", 0, 1, b'{"handler:work":1}', b"{}")
+        await runs.take(session, runs.Offer(1, {"handler:work": 1}, {}))
 
     record = JOB.decode(redis.hget(key("job_states"), "new"))
     record.fire_ms = {"overdue": 1000, "finished": NEVER}.get(state, record.fire_ms)

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from keyspace_cron import Job
+from keyspace_cron.present import words
 from tests.support.waiting import eventually
 
 
@@ -47,6 +48,10 @@ async def test_a_job_is_paused_after_two_runs_that_killed_nodes(site, supervised
     assert "killed their nodes" in (await eventually(pause, 60)).reason
     await eventually(lambda: "job.paused" in [request.json()["type"] for request in receiver.requests])
     assert len({start.run_id for start in site.noted("killer")}) == 2
+
+    stored, stats = await site.client.get("killer"), await site.client.stats()
+    assert "killed their nodes" in words.paused(stored.pause, stats.now)
+    assert "killed their nodes" in words.condition(stored, stats).sentence
 
     await site.client.pause("killer")
     await site.client.edit("killer", {"handler": "tick"})

@@ -33,6 +33,7 @@ async def test_a_group_pauses_its_jobs_and_goes_only_with_them(api, client):
     assert (await api("POST", "groups/g/pause", {"hold": True})).json["pause"] == {
         "until": None,
         "hold": True,
+        "reason": None,
     }
     assert (await api("GET", "jobs/a")).json["paused_by"] == "group"
     assert (await api("POST", "groups/g/resume")).json["pause"] is None
