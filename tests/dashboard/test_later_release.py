@@ -89,7 +89,8 @@ async def bring_to(state, paused_by, client, redis, key):
         await client.trigger("new")
     if state == "running":
         session = nodes.Session(client.store)
-        await nodes.join(session, nodes.Registration("later", 10**10), nodes.Report())
+        registration = nodes.Registration("later", 10**10, features=frozenset({"handler:work"}))
+        await nodes.join(session, registration, nodes.Report())
         await runs.take(session, runs.Offer(1, {"handler:work": 1}, {}))
 
     record = JOB.decode(redis.hget(key("job_states"), "new"))
