@@ -41,7 +41,9 @@ async def test_a_fire_that_is_left_shows_until_its_job_is_deleted(other_service,
     stored, stats = await client.get("job"), await client.stats()
     assert (stored.state, stats.overdue) == ("overdue", 1)
     assert "work" in stored.problem
-    assert [(queue.target, queue.ready, queue.served) for queue in stats.queues] == [("handler:work", 1, False)]
+    assert [(queue.target, queue.ready, queue.served) for queue in stats.queues] == [
+        ("handler:work", 1, False)
+    ]
 
     await client.delete("job")
     stats = await client.stats()

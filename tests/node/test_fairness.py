@@ -32,6 +32,18 @@ async def test_a_job_that_comes_due_behind_a_backlog_does_not_wait_for_it(
     assert runs_before[0] < 500
 
 
+async def test_a_recent_fire_waits_for_neither_an_old_backlog_nor_later_fires(
+    travel, clock, client, start, work
+):
+    await client.put_many(BACKLOGS["catch-up"]())
+    clock.set(at("12:10:30"))
+    await client.put(job("bystander", at=at("12:10:10")))
+    await client.put_many(job(f"later-{n}", at=at("12:10:20")) for n in range(1000))
+    await start()
+    await ended(client, id="bystander")
+    assert [run.job_id for run in work.runs].index("bystander") < 500
+
+
 async def test_a_full_node_shares_the_places_that_come_free(client, start, work, receiver):
     replies = asyncio.Semaphore(0)
 

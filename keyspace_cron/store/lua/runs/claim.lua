@@ -9,7 +9,7 @@ local gates = require("gates")
 local jobs = require("jobs")
 local nodes = require("nodes")
 
-local HIDE_MS = 200
+local HIDE_MS, RECENT_MS = 200, 60000
 local node, limit = nodes.load_caller(ARGV[1]), tonumber(ARGV[2])
 local is_sweep, until_ms = ARGV[3] == "sweep", math.max(now, tonumber(ARGV[4]))
 if not node then return nodes.LEASE_GONE end
@@ -59,12 +59,23 @@ end
 
 -- When more is due than one claim holds, the latest fires are claimed along with the earliest. So a job that
 -- comes due behind a backlog is on time, and the backlog still drains in order.
-local due, latest = members_until(key.due, until_ms, limit), {}
+-- Beside an old backlog, half of the claim is for the earliest of the recent fires. Otherwise a job that once
+-- failed to be among the latest would have to wait for the whole backlog.
+local due, promoted = members_until(key.due, until_ms, limit), 0
 if #due == limit then
-  local backlog_ms = "(" .. call("ZSCORE", key.due, due[limit])
-  latest = call("ZRANGE", key.due, int(until_ms), backlog_ms, "BYSCORE", "REV", "LIMIT", 0, math.floor(limit / 4))
-  for index, id in ipairs(latest) do table.insert(due, index, id) end
-  for index = #due, limit + 1, -1 do due[index] = nil end
+  local backlog_ms, oldest, is_chosen = call("ZSCORE", key.due, due[limit]), due, {}
+  local function choose(ids)
+    for _, id in ipairs(ids) do
+      if #due < limit and not is_chosen[id] then due[#due + 1], is_chosen[id] = id, true end
+    end
+  end
+  due = {}
+  choose(call("ZRANGE", key.due, int(until_ms), "(" .. backlog_ms, "BYSCORE", "REV", "LIMIT", 0, math.floor(limit / 4)))
+  if tonumber(backlog_ms) < now - RECENT_MS then
+    choose(call("ZRANGE", key.due, int(now - RECENT_MS), int(until_ms), "BYSCORE", "LIMIT", 0, math.floor(limit / 2)))
+  end
+  promoted = #due
+  if promoted == 0 then due = oldest else choose(oldest) end
 end
 if not due[1] then return answer(head(key.due)) end
 write_even_if_full()
@@ -103,7 +114,7 @@ for index, record in ipairs(call_for("HMGET", key.job_states, due)) do
   if size > BATCH_BYTES then break end
 end
 
-local rank = int(math.max(seen - #latest, 0))
+local rank = int(math.max(seen - promoted, 0))
 local following = call("ZRANGE", key.due, rank, rank, "WITHSCORES")
 call_for("ZADD", key.due, hidden)
 return answer(tonumber(following[2]) or NEVER, following[1] or "", gates.definitions_version(),
