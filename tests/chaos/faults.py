@@ -5,15 +5,17 @@ import signal
 from contextlib import asynccontextmanager, suppress
 
 import redis
+import redis.asyncio
 
 from keyspace_cron.errors import StoreError
 from keyspace_cron.store.scripts import script
-from tests.chaos.evidence import LEASE_MS, RELEASES, STALL_MS, Fault, now_ms
+from tests.chaos.evidence import FOREVER, LEASE_MS, RELEASES, STALL_MS, Fault, now_ms
 from tests.chaos.fleet import NAMESPACE, PATIENCE_S
 from tests.support.waiting import eventually
 
 AT_ONCE = 2
 SLOW_LINK_S = 0.15  # each way: a claim then runs out before its commit arrives, and nodes race for the fire
+RECENT_MS = 60_000  # An older backlog is no reason for a fire to wait.
 DISTANT_LINK_S = 0.01  # each way, which excuses nothing
 
 
@@ -24,6 +26,7 @@ def _other(release):
 class Faults:
     def __init__(self, random, server, seats, fragile_seat, operator_proxy):
         self.log = []
+        self.fronts = []
         self._random = random
         self._server = server
         self._server_lock = asyncio.Lock()
@@ -64,6 +67,16 @@ class Faults:
                 await client.ping()
             if now_ms() - before_ms > STALL_MS:
                 self.log.append(Fault("stall", None, before_ms, now_ms()))
+
+    async def note_fronts(self):
+        """Keep noting the time, and the earliest of the recent fires that no node has claimed."""
+        due = f"kcron:{{{NAMESPACE}}}:due"
+        async with redis.asyncio.from_url(self._server.url) as admin:
+            while True:
+                await asyncio.sleep(0.1)
+                with suppress(redis.ConnectionError, redis.TimeoutError):
+                    first = await admin.zrangebyscore(due, now_ms() - RECENT_MS, "+inf", 0, 1, True)
+                    self.fronts.append((now_ms(), first[0][1] if first else FOREVER))
 
     async def kill(self):
         async with self._seat() as seat:

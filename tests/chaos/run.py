@@ -25,7 +25,7 @@ from tests.support.waiting import eventually
 OWN_HANDLERS = (["rare"], [], [], ["killer", "neighbour"])
 LEAD_MS = 3000  # for the nodes to start and the jobs to be stored
 QUIET_MS = 4000  # jobs go on firing for this long after the last fault has begun
-SETTLE_S = 45
+SETTLE_S, SETTLE_ROUNDS = 45, 5
 
 
 @dataclass
@@ -60,16 +60,16 @@ async def fault_run(seed, duration_s, folder):
         empty_bytes = _used_bytes(server)
 
         async with asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(faults.note_stalls(observer))
+            watches = [tasks.create_task(one) for one in (faults.note_stalls(observer), faults.note_fronts())]
             await asyncio.gather(*(seat.start() for seat in regular))
             await workload.create()
             await episodes.create()
             plays = faults.strike_until, workload.change_until, episodes.play_until
             await asyncio.wait([tasks.create_task(play(calm_ms)) for play in plays])
             await asyncio.sleep((calm_ms + QUIET_MS - now_ms()) / 1000)
-            with suppress(AssertionError):  # the checker names what is left
-                await eventually(lambda: _is_settled(observer), SETTLE_S)
-            watching.cancel()
+            await _settle(observer)
+            for watch in watches:
+                watch.cancel()
 
         for seat in regular:
             seat.expect_alive()
@@ -78,7 +78,7 @@ async def fault_run(seed, duration_s, folder):
         with closing(Journals(folder)) as journals:
             log += journals.faults()
             processes = {name: process for seat in seats for name, process in seat.processes.items()}
-            timeline = Timeline(log, journals.first_starts("tick-*"), processes)
+            timeline = Timeline(log, journals.first_starts("tick-*"), processes, faults.fronts)
             checker = Checker(timeline, LIMITS, {"rare": journals.first_starts("rare-tick-*")})
             await _check_jobs(checker, workload, journals, observer, folder)
             checker.finish(
@@ -93,6 +93,17 @@ def _used_bytes(server):
     server.admin.slowlog_reset()
     memory = server.admin.info("memory")
     return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
+
+
+async def _settle(client):
+    """A busy machine may take long over its backlog. If runs stop ending, the checker names what is left."""
+    before = None
+    for _ in range(SETTLE_ROUNDS):
+        if before == (before := (await client.stats()).runs):
+            return
+        with suppress(AssertionError):
+            await eventually(lambda: _is_settled(client), SETTLE_S)
+            return
 
 
 async def _is_settled(client):

@@ -38,6 +38,7 @@ class Story:
         self.processes = {node: Process(0, []) for node in "ab"}
         self.bystander = {fire_ms: fire_ms + 5 for fire_ms in range(1000, 61_000, 100)}
         self.grown_bytes = 1_000_000
+        self.fronts = []
         self.ticks = {fire_ms: fire_ms + 5 for fire_ms in range(1000, 90_000, 500)}
         self.ran(*FIRES)
         self.attempt, self.row = self.trace.attempts[1], self.trace.rows[1]  # of the fire at 20 s
@@ -57,7 +58,7 @@ class Story:
         self.life.reschedule(replace(self.life.schedules[-1], **changes), Span(sent_ms, answered_ms))
 
     def found(self):
-        checker = Checker(Timeline(self.faults, self.ticks, self.processes), LIMITS, {})
+        checker = Checker(Timeline(self.faults, self.ticks, self.processes, self.fronts), LIMITS, {})
         checker.check(self.life, self.trace)
         checker.note_busy(self.ticks.values())
         checker.finish(Bystander(1000, 60_900, self.bystander), self.grown_bytes)
@@ -226,6 +227,16 @@ def test_an_outage_justifies_a_streak_whose_count_must_agree():
     streak.count = 3
     story.trace.rows.append(replace(streak))
     assert story.found() == {"passed over twice"}
+
+
+@pytest.mark.parametrize(("until_ms", "found"), [(20_500, {"passed over without cause"}), (23_000, set())])
+def test_a_fire_may_be_late_for_as_long_as_it_waits_in_a_backlog(until_ms, found):
+    story = Story(grace_ms=2000, misfire="skip")
+    story.pass_over("missed", "late", 20_000)
+    story.fronts = [
+        (at_ms, 20_000 if at_ms < until_ms else at_ms + 1) for at_ms in range(19_000, 30_000, 100)
+    ]
+    assert story.found() == found
 
 
 def test_a_fire_both_run_and_passed_over_is_caught(story):

@@ -7,7 +7,8 @@ restart of Redis never excuse a repeat by themselves.
 Delays are judged by the fleet's own progress instead of by a fixed time, so a starved machine raises no
 alarm. A one-off job ticks twice a second, and once later ticks have been starting for a while, an earlier
 fire has no reason left to wait. That holds only among jobs that share their handlers and their nodes, so any
-other handler has ticks of its own, or else no bound on its delays.
+other handler has ticks of its own, or else no bound on its delays. Nodes claim the latest fires along with
+the earliest, so ticks can overtake a backlog. The claims must therefore have reached the fire as well.
 """
 
 from bisect import bisect_left
@@ -69,9 +70,13 @@ def _spells(faults, aftermath):
 
 
 class Timeline:
-    def __init__(self, faults, ticks, processes):
-        """`ticks` maps the instant of each tick to when its run began. `processes` is by name."""
+    def __init__(self, faults, ticks, processes, fronts=()):
+        """`ticks` maps the instant of each tick to when its run began. `processes` is by name.
+
+        `fronts` has, in order, instants and the earliest fire that was unclaimed at each.
+        """
         self._follow(ticks)
+        self._fronts = fronts
         self._processes = processes
         self.born_ms = {fault.node: fault.start_ms for fault in faults if fault.kind == "start"}
         self._ready_ms = {fault.node: fault.end_ms for fault in faults if fault.kind == "start"}
@@ -108,7 +113,14 @@ class Timeline:
 
     def _reached(self, due_ms):
         index = bisect_left(self._fires, due_ms)
-        return self._starts[index] if index < len(self._starts) else FOREVER
+        return max(self._starts[index], self._claimed_by(due_ms)) if index < len(self._starts) else FOREVER
+
+    def _claimed_by(self, due_ms):
+        for index in range(bisect_left(self._fronts, (due_ms,)), len(self._fronts)):
+            at_ms, front_ms = self._fronts[index]
+            if front_ms > due_ms:
+                return at_ms
+        return due_ms
 
     def heard_by(self, node, at_ms):
         """By when something that passed between this process and Redis then has arrived."""
