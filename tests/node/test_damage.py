@@ -118,3 +118,19 @@ async def test_an_operator_can_be_rid_of_a_damaged_run(client, start, redis_serv
     stats = await client.stats()
     assert (stats.set_aside, stats.waiting) == ({}, 0)
     assert [run.status for run in await client.runs("job")] == (["lost"] if remedy == "cancel_run" else [])
+
+
+async def test_a_run_that_is_damaged_under_way_gives_its_groups_place_back(
+    client, start, work, redis_server, key
+):
+    await client.put_group({"name": "g", "concurrency": 1})
+    await client.put(job(manual=True, group="g", handler="work"))
+    work.hold()
+    await start()
+    damaged = await client.trigger("job")
+    await eventually(lambda: work.runs)
+    redis_server.admin.hset(key(RUN_STATES), damaged.id, "damaged")
+
+    await client.cancel_run("job")
+    assert ((await client.get_group("g")).running, (await client.stats()).running) == (0, 0)
+    work.release()

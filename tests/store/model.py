@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 GRACE_MS = 3000
 HISTORY = 8
 MAX_BLAMES = 2
+DOUBTFUL_DEATHS = 5
 APART_MS = 5000
 
 
-@dataclass
+@dataclass(eq=False)
 class Gate:
     since_ms: int = 0
     until_ms: float = 0
@@ -48,6 +49,8 @@ class Job:
     skipped: set[int] = field(default_factory=set)
     left_at_edit: int = 0  # how often the group had been edited when it was left for its handler
     killed_nodes: bool = False
+    failing: bool = False
+    run_count: int = 0
     held: bool = False
     catching_up: bool = False
     runs: list[Run] = field(default_factory=list)
@@ -224,12 +227,12 @@ class Model:
             job.waits_for = None
             return None
         one_off = not (job.earlier[0][1] if job.earlier else job.schedule)[1]
+        gates = self._gates(job, job.settings)
+        covering = [gate for gate in gates if gate.since_ms <= plan.fire_ms < gate.until_ms]
         closed = [
-            gate
-            for gate in self._gates(job, job.settings)
-            if gate.until_ms > self.now_ms or (gate.since_ms <= plan.fire_ms < gate.until_ms and not job.held)
+            gate for gate in gates if gate.until_ms > self.now_ms or (gate in covering and not job.held)
         ]
-        paused = any(not (job.held or gate.hold or one_off) for gate in closed)
+        paused = any(not (gate.hold or one_off) for gate in (covering if job.held else closed))
         if closed and not paused:
             job.held = True
             return self._postpone(job, closed[0])
@@ -286,12 +289,19 @@ class Model:
     def lose(self, runs):
         """A node has died with these runs."""
         suspects = [run for run in runs if run.apart] or [run for run in runs if run.deaths]
-        if len(suspects) == 1:
+        if len(suspects) == 1 and not self._is_in_doubt(suspects[0], runs):
             suspects[0].blames += suspects[0].settings["recover"]
         for run in sorted(runs, key=lambda run: ([run] != suspects, run.ready_ms, run.id)):
             run.deaths += 1
             run.apart = run.apart or run.deaths >= 2
             self.hand_on(run)
+
+    def _is_in_doubt(self, suspect, runs):
+        return suspect.deaths < DOUBTFUL_DEATHS and any(
+            run.deaths or not self.exists(run.job) or run.job.run_count <= 1 or run.job.failing
+            for run in runs
+            if run.job.id != suspect.job.id
+        )
 
     def hand_on(self, run):
         if run.settings["recover"] and run.blames < MAX_BLAMES:
@@ -345,6 +355,7 @@ class Model:
         run = Run(job, fire_ms, job.settings, triggered, self.now_ms, behind=verdict == "behind")
         run.apart = job.killed_nodes
         job.runs.append(run)
+        job.run_count += 1
         self.runs.append(run)
         return run
 
@@ -359,6 +370,7 @@ class Model:
         self.runs.remove(run)
         job.runs.remove(run)
         job.history = [*job.history, (status, run.fire_ms, run.fire_ms, run.attempt)][-HISTORY:]
+        job.failing = job.failing if status == "cancelled" else status != "succeeded"
         is_guilty = run.blames >= MAX_BLAMES
         if is_guilty and job.killed_nodes:
             self.pause(job.gate, math.inf, False)
@@ -375,8 +387,8 @@ class Model:
     def _pass_over(self, job, why, fires):
         if not fires:
             return
-        first_ms, count = fires[0], len(fires)
+        first_ms, last_ms, count = fires[0], fires[-1], len(fires)
         if job.history and job.history[-1][0] == why:
-            _, since_ms, _, earlier = job.history.pop()
-            first_ms, count = min(first_ms, since_ms), count + earlier
-        job.history = [*job.history, (why, first_ms, fires[-1], count)][-HISTORY:]
+            _, since_ms, until_ms, earlier = job.history.pop()
+            first_ms, last_ms, count = min(first_ms, since_ms), max(last_ms, until_ms), count + earlier
+        job.history = [*job.history, (why, first_ms, last_ms, count)][-HISTORY:]

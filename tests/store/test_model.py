@@ -412,3 +412,17 @@ def test_queued_runs_all_get_their_turn_after_overlap_was_edited(new_machine):
         machine.take(0, 100)
         machine.finish_an_attempt_under_way(0, ("succeeded", None), impostor=False)
     assert not machine.wait(machine.client.active_runs())
+
+
+@pytest.mark.parametrize("recover", [True, False])
+def test_a_run_is_not_blamed_for_the_killer_beside_it(new_machine, recover):
+    machine, policy = new_machine(), {"overlap": "skip", "misfire": "once", "group": None, "recover": True}
+    machine.put("a", (10**9, None), policy)
+    machine.put("b", (10**9, 10**9), policy | {"recover": recover})
+    machine.trigger("a")
+    machine.keep_dying(0, 1)
+    for _ in range(3):
+        machine.trigger("b")
+        machine.keep_dying(0, 1)
+    machine.jobs_match()
+    assert [run.status for run in machine.wait(machine.client.runs("a"))] == ["waiting"]

@@ -17,6 +17,18 @@ function endings.set_failing(job, run, failing)
   notices.send(job, run, failing and "failing" or "recovered")
 end
 
+-- A damaged record does not tell where its run is, so every node is asked. Its group is taken to be its job's.
+local function forget_damaged_run(job, id)
+  for _, session in ipairs(call("HKEYS", key.nodes)) do
+    local running = key["running:" .. session]
+    if call("ZSCORE", running, id) then
+      zadd(running, id, false)
+      if job.group ~= "" then gates.count_stop(job.group) end
+    end
+  end
+  runs.forget_damaged(id)
+end
+
 -- A run that its job lists, but whose record cannot be read, ends as lost. Its id still tells its fire.
 local function end_damaged_run(job, id)
   local fire, nonce = id:match("^%x+-(%x+)-?(%x*)")
@@ -24,7 +36,7 @@ local function end_damaged_run(job, id)
     id = id, job_id = job.id, fire_ms = tonumber(fire or "0", 16), trigger_nonce = tonumber(nonce or "", 16) or 0,
     history_limit = MAX_HISTORY, error = "the run's record could not be read",
   })
-  runs.forget_damaged(id)
+  forget_damaged_run(job, id)
   history.add_run(run, "lost")
   endings.set_failing(job, run, true)
 end
@@ -117,7 +129,7 @@ function endings.remove_job(id)
     for run_id in job.runs:gmatch("%S+") do
       local run = runs.loaded[run_id]
       if not run then
-        runs.forget_damaged(run_id)
+        forget_damaged_run(job, run_id)
       elseif runs.is_running(run) then
         zadd(prefix .. "orphans:" .. id, run_id, 0)
       else

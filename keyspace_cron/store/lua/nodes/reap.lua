@@ -6,11 +6,13 @@
 -- Any of the runs may have killed the node, so each becomes a suspect. Most deaths have other causes, so after
 -- one they all start again at once. After a second, each is kept apart from other suspects for a while. A run
 -- is blamed only for the death of a node on which it was the only suspect, or the only one being kept apart.
+-- Even then it has the benefit of the doubt if another job's run there could as well be a killer. That ends after
+-- some deaths, or a killer could hide for ever beside a job that always has a run.
 local endings = require("endings")
 local nodes = require("nodes")
 local runs = require("runs")
 
-local BATCH = 250
+local BATCH, DOUBTFUL_DEATHS = 250, 5
 local caller, node, has_died = nodes.load(ARGV[1]), nodes.load(ARGV[2]), ARGV[1] ~= ARGV[2]
 if not node then return { "done", 0 } end
 if has_died and not (caller and nodes.is_dead(node, caller.steady_ms)) then return { "done", 0 } end
@@ -23,13 +25,25 @@ local function find_culprit()
   return #suspects == 1 and suspects[1]
 end
 
+local function could_be_a_killer(run)
+  local job = runs.job_of(run)
+  return run.cause ~= "notice" and (run.recoveries > 0 or not job or job.run_count <= 1 or has(job, JobFlag.FAILING))
+end
+
+local function is_in_doubt(suspect, others)
+  for _, other in ipairs(suspect.recoveries < DOUBTFUL_DEATHS and others or {}) do
+    if other.job_id ~= suspect.job_id and could_be_a_killer(other) then return true end
+  end
+end
+
 local ids = call("ZRANGE", key[node.place], 0, BATCH - 1)
 local is_last_batch = #ids < BATCH
 -- Later batches have lost some of the suspects, so only the first can tell.
 local culprit = has_died and not has(node, NodeFlag.DEAD) and find_culprit()
 if culprit then table.insert(ids, 1, culprit) end
-local total = 0
-for _, run in ipairs(runs.load_all(ids, node.place)) do
+local lost, total = runs.load_all(ids, node.place), 0
+if culprit and runs.loaded[culprit] and is_in_doubt(runs.loaded[culprit], lost) then culprit = nil end
+for _, run in ipairs(lost) do
   if run.place == node.place then
     total, run.duration_ms = total + 1, math.min(math.max(node.beat_ms - run.started_ms, 0), 2 ^ 32 - 1)
     if has_died then run.recoveries = math.min(run.recoveries + 1, 255) end
