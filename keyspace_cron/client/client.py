@@ -208,7 +208,8 @@ class Client:
 
     async def upcoming(self, limit: int = 10) -> list[StoredJob]:
         """The jobs that fire next, paused ones left out."""
-        return await jobs.get(self.store, await jobs.next_to_fire(self.store, limit), 1)
+        found = await jobs.get(self.store, await jobs.next_to_fire(self.store, limit), 1)
+        return [stored for stored in found if stored.next_fire]  # One may have had its last fire meanwhile.
 
     async def runs(self, id: str) -> list[Run]:
         """A job's active runs, its history and its last failure, newest first. Empty if it is absent."""

@@ -3,6 +3,7 @@
 import pytest
 
 from keyspace_cron import Changes, Client, Group, InvalidInput, read_job_file
+from keyspace_cron.store import jobs as store_jobs
 from tests.node.helpers import caught_up, contents, job, marker, outcome
 
 FILE = """
@@ -154,3 +155,16 @@ async def test_sync_does_not_take_a_job_from_another_group(client):
 
     assert (changes.created, [problem.place for problem in changes.rejected]) == (["globex"], ["acme.id"])
     assert (await client.get("acme")).job.group == "imports"
+
+
+async def test_upcoming_leaves_out_a_job_that_has_its_last_fire_while_it_is_read(client, monkeypatch):
+    await client.put({"id": "job", "handler": "work", "delay": "1h"})
+    next_to_fire = store_jobs.next_to_fire
+
+    async def overtaken(*args):
+        ids = await next_to_fire(*args)
+        await client.skip_next("job")
+        return ids
+
+    monkeypatch.setattr(store_jobs, "next_to_fire", overtaken)
+    assert await client.upcoming() == []
