@@ -85,6 +85,7 @@ class _Audit:
         self.attempts = defaultdict(list)  # by fire
         for attempt in sorted(trace.attempts, key=lambda attempt: attempt.number):
             self.attempts[attempt.fire_ms].append(attempt)
+        self.first_starts = sorted((one.fire_ms, one.start_ms) for one in trace.attempts if one.number == 1)
         self.records = defaultdict(list)  # by fire: the row or the active run
         for row in trace.rows + trace.active:
             if not row.reason:
@@ -235,7 +236,7 @@ class _Audit:
         return passed - {self.life.schedules[-1].first_ms}  # The work is still owed at its last time.
 
     def is_justified(self, fire_ms, row, position):
-        life, handled_ms = self.life, self.timeline.handled_by(fire_ms)
+        life, handled_ms = self.life, self.timeline.handled_by(self.turn_ms(fire_ms))
         later = bisect_right(self.possible, fire_ms)
         next_was_due = later < len(self.possible) and self.possible[later] <= handled_ms
         next_was_due = next_was_due and life.schedules[0].period_ms > 0  # A one-off waits its turn.
@@ -262,6 +263,11 @@ class _Audit:
                         if not needed:
                             return True
         return False
+
+    def turn_ms(self, fire_ms):
+        """A job's fires are dealt with in order, so one that is behind reaches a fire after it was due."""
+        index = bisect_left(self.first_starts, (fire_ms,))
+        return max(fire_ms, self.first_starts[index - 1][1]) if index else fire_ms
 
     def felt_until(self, pause):
         ended_ms = pause.ended.answered_ms
@@ -346,7 +352,7 @@ class _Audit:
         """Redis counted an attempt that no target saw."""
         life, handled_by = self.life, self.timeline.handled_by
         may_wait = previous or life.group or life.pauses or life.overlap == "queue" or life.misfire == "all"
-        due_ms = max(fire_ms, life.versions[0].answered_ms)
+        due_ms = max(self.turn_ms(fire_ms), life.versions[0].answered_ms)
         latest_ms = repeated_ms if may_wait else handled_by(handled_by(due_ms))  # claimed, then taken
         self.totals["attempts lost before they began"] += 1
         if not self.timeline.may_be_lost_unstarted(fire_ms, latest_ms, repeated_ms, node):

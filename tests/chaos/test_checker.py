@@ -239,6 +239,14 @@ def test_a_fire_may_be_late_for_as_long_as_it_waits_in_a_backlog(until_ms, found
     assert story.found() == found
 
 
+def test_a_fire_may_be_late_because_the_one_before_was():
+    story = Story(grace_ms=2000, misfire="skip", overlap="allow")
+    story.pass_over("missed", "late", 30_000)
+    assert story.found() == {"passed over without cause"}
+    story.attempt.start_ms, story.attempt.end_ms = 33_000, 33_050
+    assert story.found() == set()
+
+
 def test_a_fire_both_run_and_passed_over_is_caught(story):
     story.trace.rows.append(Row("skipped", 20_000, reason="overlap", last_ms=20_000))
     assert story.found() == {"both run and passed over"}
