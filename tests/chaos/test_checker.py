@@ -616,14 +616,6 @@ def test_a_bystander_is_held_up_only_if_no_node_is_well(story, frozen, found):
     assert story.found() == found
 
 
-@pytest.mark.parametrize(("gain_ms", "found"), [(50, set()), (0, {"bystander held up"})])
-def test_a_bystander_must_make_up_what_an_outage_cost_it(story, gain_ms, found):
-    story.faults += [Fault("freeze", node, 31_950, 35_000) for node in "ab"]
-    for number, fire_ms in enumerate(range(32_000, 61_000, 100)):
-        story.bystander[fire_ms] = fire_ms + max(4000 - number * gain_ms, 5)
-    assert story.found() == found
-
-
 def test_redis_stays_within_a_budget_and_keeps_one_long_error(story):
     story.row.error_size = 2048
     assert story.found() == set()

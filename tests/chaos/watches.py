@@ -9,7 +9,6 @@ from tests.chaos.evidence import BYSTANDER_MS, FOREVER
 
 # The goal is 50 ms, which the benchmarks measure. This leaves room for a busy machine and for a lost claim.
 BYSTANDER_LIMIT_MS = 1500
-MAKE_UP_MS = 10  # A bystander that is behind must gain at least this much with each fire.
 RATE_WINDOW_MS, RATE_TOLERANCE = 3000, 0.1
 LAG_MS = 120  # If the bystander is later than this, the machine was too busy to keep any rate.
 FIXED_BYTES = 3_000_000  # for scripts, and for the statistics that Redis keeps of each command
@@ -27,19 +26,12 @@ class Bystander:
             self.late_ms[fire_ms] = start_ms - fire_ms
 
     def unexcused(self, timeline):
-        """The lateness of each fire, in order, that some process was well placed to start.
-
-        A job's fires start in turn, so what a fault has put the job behind is excused until it is made up.
-        """
-        found, behind_ms = {}, 0
-        for fire_ms, late_ms in sorted(self.late_ms.items()):
-            until_ms = fire_ms + min(late_ms, behind_ms + BYSTANDER_LIMIT_MS)
-            if timeline.well_process(fire_ms - BYSTANDER_MS, until_ms):
-                behind_ms = min(max(behind_ms - MAKE_UP_MS, 0), late_ms)
-                found[fire_ms] = late_ms - behind_ms
-            else:
-                behind_ms = late_ms
-        return found
+        """The lateness of each fire, in order, that some process was well placed to start."""
+        return {
+            fire_ms: late_ms
+            for fire_ms, late_ms in sorted(self.late_ms.items())
+            if timeline.well_process(fire_ms - BYSTANDER_MS, fire_ms + min(late_ms, BYSTANDER_LIMIT_MS))
+        }
 
     def lagging_share(self, from_ms, until_ms):
         fires = range(from_ms - from_ms % BYSTANDER_MS, until_ms, BYSTANDER_MS)

@@ -130,9 +130,10 @@ class Workload:
             self.define(life, fail_percent=0 if life.handler else 100)
             drafts.append((life, self.schedule(life, self.periods_s[0])))
         await self.store(drafts)
-        bounds = {"start": from_ms(self.start_ms), "end": from_ms(self.end_ms)}
+        rule = {"every": BYSTANDER_MS / 1000, "start": from_ms(self.start_ms), "end": from_ms(self.end_ms)}
+        # With so little grace it drops what a fault has made it miss, so it never waits for its own fires.
         await self.client.put(
-            Job(id="bystander", every=BYSTANDER_MS / 1000, handler="bystander", overlap="allow", **bounds)
+            Job(id="bystander", handler="bystander", overlap="allow", grace="300ms", **rule)
         )
 
     async def change_until(self, end_ms):
