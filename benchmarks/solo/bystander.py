@@ -41,19 +41,19 @@ class Bystander:
         return self.figures(from_s, from_s + WATCH_S)
 
     def figures(self, from_s: float, until_s: float) -> Figures:
-        """A fire that did not run counts as late until a later one began, or else until now.
+        """A fire that did not run counts as late until the job next began a run, or else until now.
 
         Otherwise a job that is silenced would look punctual.
         """
         time.sleep(max(0, until_s + WEBHOOK_S + 0.2 - time.time()))  # Lets the last fire find a place.
         starts_s = dict(self.worker("bystander_starts"))
-        ran_ms, now_s = sorted(starts_s), time.time()
+        began_s = [*sorted(starts_s.values()), time.time()]
         first_ms = round(from_s * 1000) // PERIOD_MS * PERIOD_MS
         fires_ms = range(first_ms, round(until_s * 1000) + PERIOD_MS, PERIOD_MS)
 
         def late_ms(fire_ms: int) -> float:
-            index = bisect_left(ran_ms, fire_ms)
-            return float((starts_s[ran_ms[index]] if index < len(ran_ms) else now_s) * 1000 - fire_ms)
+            start_s = starts_s.get(fire_ms) or began_s[bisect_left(began_s, fire_ms / 1000)]
+            return float(start_s * 1000 - fire_ms)
 
         return {
             LATE: percentile([late_ms(fire_ms) for fire_ms in fires_ms], 99),

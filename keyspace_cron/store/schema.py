@@ -135,6 +135,7 @@ class GateRecord:
     interval_ms: Float  # between starts, under a `rate`
     next_start_ms: Float
     reason: Text = ""  # why it was paused
+    past_pauses: Text = ""  # "<since>-<until> " for each earlier pause that skipped fires, newest first
 
 
 class NodeFlag:

@@ -91,3 +91,19 @@ async def test_jobs_share_a_long_schedule(travel, client, node, monkeypatch):
     await travel("12:00:05")
     await total(client, "succeeded", 51)
     assert sum(made) <= 1
+
+
+async def test_a_frequent_job_goes_before_a_burst_at_the_same_instant(travel, clock, client, start, work):
+    runs_before = []
+
+    async def bystander():
+        runs_before.append(len(work.runs))
+
+    await client.put(job("other", handler="bystander", cron="0,30 * * * * *"))
+    await client.put_many(minutely(f"job-{n}") for n in range(3000))
+    await start(bystander)
+    await travel("11:59:35")
+    await ended(client, id="other")
+    clock.set(at("12:00:01"))
+    await ended(client, 2, id="other")
+    assert runs_before[1] < 500

@@ -213,3 +213,18 @@ async def test_skip_next_on_a_paused_job_leaves_out_the_first_fire_after_the_pau
         await travel(f"12:0{minute}:05")
     await work.called()
     assert work.fires == [at("12:03")]
+
+
+@with_options
+async def test_a_fire_inside_a_pause_is_skipped_after_further_pauses(
+    switch, travel, clock, client, start, work
+):
+    await client.put(job(cron="0 12 * * *", **MEMBER))
+    for since, until in (("11:59:30", "12:00:10"), ("12:00:20", "12:00:30")):
+        clock.set(at(since))
+        await switch.pause()
+        clock.set(at(until))
+        await switch.resume()
+    await start()
+    await travel("12:00:40")
+    assert [run.not_run for run in await client.runs("job")] == ["paused"]

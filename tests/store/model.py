@@ -15,6 +15,7 @@ class Gate:
     since_ms: int = 0
     until_ms: float = 0
     hold: bool = False
+    skipping: list[range] = field(default_factory=list)  # its earlier pauses that did not hold
 
 
 @dataclass(eq=False)
@@ -157,6 +158,7 @@ class Model:
 
     def pause(self, gate, until_ms, hold):
         if gate.until_ms <= self.now_ms:
+            gate.skipping += [] if gate.hold else [range(gate.since_ms, gate.until_ms)]
             gate.since_ms = self.now_ms
         gate.until_ms, gate.hold = until_ms, hold
 
@@ -233,6 +235,7 @@ class Model:
             gate for gate in gates if gate.until_ms > self.now_ms or (gate in covering and not job.held)
         ]
         paused = any(not (gate.hold or one_off) for gate in (covering if job.held else closed))
+        paused |= not one_off and any(plan.fire_ms in past for gate in gates for past in gate.skipping)
         if closed and not paused:
             job.held = True
             return self._postpone(job, closed[0])

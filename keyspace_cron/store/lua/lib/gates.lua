@@ -4,6 +4,7 @@
 -- when to look at the gate again. A group's limits park runs in the same way, under "limit:<name>".
 local GateRecord = require("GateRecord")
 
+local MAX_PAST_PAUSES = 20
 local rate_slack_ms = 10 -- A start that is this late keeps its slot, so that high rates are reached.
 local gates = { loaded = {} }
 
@@ -28,10 +29,27 @@ function gates.reopen_at(name, at_ms)
   announce_take(at_ms)
 end
 
+-- A node may come to a fire only after further pauses, so the gate keeps its latest ones.
+local function keep_past_pause(gate)
+  if gate.paused_until == 0 or has(gate, GateFlag.HOLD) then return end
+  local past = int(gate.paused_since) .. "-" .. int(gate.paused_until) .. " " .. gate.past_pauses
+  gate.past_pauses = past:match("^" .. ("%S+ "):rep(MAX_PAST_PAUSES)) or past
+end
+
+function gates.skipped_earlier(gate, fire_ms)
+  if fire_ms >= gate.paused_since then return false end
+  for since, until_ms in gate.past_pauses:gmatch("(%d+)%-(%d+) ") do
+    if tonumber(since) <= fire_ms and fire_ms < tonumber(until_ms) then return true end
+  end
+end
+
 -- Resuming ends the pause now instead of erasing it, so a fire that fell inside it is still known as paused.
 function gates.pause(gate, until_ms, hold, reason)
   if until_ms > now then
-    if gate.paused_until <= now then gate.paused_since = now end
+    if gate.paused_until <= now then
+      keep_past_pause(gate)
+      gate.paused_since = now
+    end
     gate.paused_until, gate.reason = until_ms, reason or ""
     set_flag(gate, GateFlag.HOLD, hold)
   elseif gate.paused_until > now then

@@ -33,8 +33,14 @@ function jobs.revise(job)
 end
 
 -- Has nodes look at the job at that time, or never if it is false.
-function jobs.arm(id, at_ms)
-  zadd(key.due, id, at_ms)
+-- Of the jobs that are due at one instant, those with the shortest period come first, as their next fire is soonest.
+-- Their score is less by a fraction of a millisecond.
+function jobs.arm(id, at_ms, period_ms)
+  if at_ms and period_ms and period_ms < 60000 then
+    zadd(key.due, id, at_ms - (period_ms < 1000 and 0.75 or period_ms < 10000 and 0.5 or 0.25))
+  else
+    zadd(key.due, id, at_ms)
+  end
   timers[id] = at_ms
   if at_ms and at_ms < wake.due_ms then wake.due_ms, wake.due_job = at_ms, id end
 end
@@ -83,7 +89,7 @@ function jobs.rearm(job)
     set_flag(job, JobFlag.POSTPONED, false)
   end
   local at_ms = jobs.due_ms(job)
-  jobs.arm(job.id, at_ms ~= NEVER and not has(job, JobFlag.RETIRED) and at_ms)
+  jobs.arm(job.id, at_ms ~= NEVER and not has(job, JobFlag.RETIRED) and at_ms, at_ms - job.last_fire_ms)
 end
 
 -- Adds the job to a listing ("index" or "failing") and to its group's and host's, or removes it.

@@ -49,7 +49,7 @@ end
 -- Returns the lowest score of a sorted set, and its member.
 local function head(name)
   local first = call("ZRANGE", name, 0, 0, "WITHSCORES")
-  return tonumber(first[2]) or NEVER, first[1] or ""
+  return math.ceil(tonumber(first[2]) or NEVER), first[1] or ""
 end
 
 local function members_until(name, until_ms, limit)

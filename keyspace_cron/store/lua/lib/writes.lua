@@ -33,7 +33,8 @@ local function write_each(gathered, add, remove)
         removed_length = removed_length + 1
         removed[removed_length] = field
       elseif scored then
-        added[added_length + 1], added[added_length + 2] = int_texts[value] or int(value), field
+        local score = int_texts[value] or value % 1 == 0 and int(value) or string.format("%.2f", value)
+        added[added_length + 1], added[added_length + 2] = score, field
         added_length = added_length + 2
       else
         added[added_length + 1], added[added_length + 2] = field, value

@@ -117,5 +117,5 @@ end
 local rank = int(math.max(seen - promoted, 0))
 local following = call("ZRANGE", key.due, rank, rank, "WITHSCORES")
 call_for("ZADD", key.due, hidden)
-return answer(tonumber(following[2]) or NEVER, following[1] or "", gates.definitions_version(),
+return answer(math.ceil(tonumber(following[2]) or NEVER), following[1] or "", gates.definitions_version(),
   ids, records, call_for("HMGET", key.spec, ids), definitions)

@@ -86,7 +86,7 @@ local function ask_gates(job, plan)
     local was_held = has(job, JobFlag.HELD)
     local fell_inside = gate.paused_since <= plan.fire_ms and plan.fire_ms < gate.paused_until
     local drops = not (has(gate, GateFlag.HOLD) or plan.one_off)
-    if drops and fell_inside then
+    if (drops and fell_inside) or (not plan.one_off and gates.skipped_earlier(gate, plan.fire_ms)) then
       is_dropped = true
     elseif gate.paused_until > now or (fell_inside and not was_held) then
       -- A fire that was held before this pause began stays held.
