@@ -15,6 +15,8 @@ from keyspace_cron.store.nodes import Session
 
 LOOPS = 2
 BATCH = 100  # This is a handler's usual limit, so a batch of quick runs never has to wait in Redis.
+# Catching up makes jobs slow to plan. Batches then shrink to take about this long, or they would delay other jobs.
+PLANNING_S, SMALLEST_BATCH = 0.003, 8
 
 
 class Dispatcher:
@@ -24,6 +26,7 @@ class Dispatcher:
         self._sweeper = sweeper
         self._fetcher = fetcher
         self._clock = session.store.clock
+        self._batch = BATCH
 
     async def run_once(self) -> None:
         woken_by, is_sweep = await self._sweeper.woken()
@@ -33,16 +36,14 @@ class Dispatcher:
                 self._sweeper.expect(claim.next_ms, claim.next_job, woken_by)
                 self._fetcher.take_at(claim.take_ms)
                 if claim.jobs:
-                    await self._fetcher.commit(
-                        runs.Planned(claim, self._clock.now_ms(), self._session.features), woken_by
-                    )
+                    await self._fetcher.commit(self._plan(claim, self._clock.now_ms()), woken_by)
 
     async def run_ahead_once(self) -> None:
         """Claim and plan just before a fire, so that only the commit is left to do when its event comes."""
         fire_ms = await self._sweeper.imminent()
         with self._looking_again_on_error():
             if (claim := await self._claim(ahead_ms=fire_ms)) and claim.jobs:
-                planned = runs.Planned(claim, max(self._clock.now_ms(), fire_ms), self._session.features)
+                planned = self._plan(claim, max(self._clock.now_ms(), fire_ms))
                 woken_by = await self._sweeper.arrival(fire_ms)
                 self._sweeper.claimed(found=True)
                 await self._fetcher.commit(planned, woken_by)
@@ -50,9 +51,17 @@ class Dispatcher:
     async def _claim(self, *, sweep: bool = False, ahead_ms: int = 0) -> runs.Claim | None:
         if self._fetcher.closed:
             return None
-        claim = await runs.claim(self._session, BATCH, sweep=sweep, ahead_ms=ahead_ms)
+        claim = await runs.claim(self._session, self._batch, sweep=sweep, ahead_ms=ahead_ms)
         self.claimed_s = time.monotonic()
         return claim
+
+    def _plan(self, claim: runs.Claim, now_ms: int) -> runs.Planned:
+        began_s = time.thread_time()
+        planned = runs.Planned(claim, now_ms, self._session.features)
+        if len(claim.jobs) >= SMALLEST_BATCH:
+            each_s = max(time.thread_time() - began_s, 1e-9) / len(claim.jobs)
+            self._batch = min(max(int(PLANNING_S / each_s), SMALLEST_BATCH), BATCH)
+        return planned
 
     @contextmanager
     def _looking_again_on_error(self) -> Iterator[None]:

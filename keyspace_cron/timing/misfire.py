@@ -9,6 +9,7 @@ for: at most one runs now, those before it are passed over, and those after it c
   every late one. `all` runs the last 1,000, each waiting for the one before to end.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from keyspace_cron.timing.schedule import Schedule
@@ -25,6 +26,7 @@ class Choice(NamedTuple):
     in_turn: bool = False  # whether the run must wait for the job's active runs to end
 
 
+@lru_cache(maxsize=16)  # After an outage, many jobs of a batch ask the same question.
 def choose(
     schedule: Schedule,
     fire_ms: int,
