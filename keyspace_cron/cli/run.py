@@ -200,7 +200,6 @@ def _stay_up(start: _Start, announce: Callable[[], None], hurry: Callable[[], No
             async with AsyncExitStack() as stack:
                 await start(stack)
                 is_up = True
-                gc.set_threshold(10_000)  # A batch of runs is then freed before the collector sees it.
                 gc.freeze()  # What the start made is here to stay, so the collector need not walk it.
                 await stop.wait()
 

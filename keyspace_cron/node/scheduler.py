@@ -1,6 +1,7 @@
 """A node: its options, its start, one session after another, and its stop."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import os
@@ -30,6 +31,9 @@ log = logging.getLogger("keyspace_cron")
 
 LEAVE_S = 3  # After its drain, a stopping node tries to reach Redis for this long.
 REFUSED_RETRY_S = 2
+# A batch of runs is then freed before the garbage collector sees it. Otherwise a backlog sets off full
+# collections, each of which stalls every job.
+GC_THRESHOLD = 10_000
 Span = str | float | timedelta
 _node_numbers = itertools.count(1)
 
@@ -111,6 +115,9 @@ class Scheduler:
             if self._stack:
                 raise RuntimeError("this scheduler is running already")
             self._hurry = asyncio.Event()
+            if 0 < gc.get_threshold()[0] < GC_THRESHOLD:
+                stack.callback(gc.set_threshold, *gc.get_threshold())
+                gc.set_threshold(GC_THRESHOLD)
             stack.push_async_callback(self.client.close)
             stack.push_async_callback(self._store.close)
             executor = await self._new_executor(stack)

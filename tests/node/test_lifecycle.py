@@ -1,6 +1,7 @@
 """Starting and stopping a node inside someone else's program."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 import threading
@@ -161,3 +162,11 @@ async def test_a_cancelled_start_or_stop_leaves_no_task_or_thread(redis_server, 
         await node.stop()
     await eventually(lambda: asyncio.all_tasks() <= tasks, 5)
     await eventually(lambda: not [t for t in set(threading.enumerate()) - threads if "lease" in t.name], 5)
+
+
+async def test_the_collector_is_left_as_it_was_found(start):
+    before = gc.get_threshold()
+    node = await start()
+    assert gc.get_threshold() == (10_000, *before[1:])
+    await node.stop()
+    assert gc.get_threshold() == before
