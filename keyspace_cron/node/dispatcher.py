@@ -15,7 +15,7 @@ from keyspace_cron.store.nodes import Session
 
 LOOPS = 2
 BATCH = 100  # This is a handler's usual limit, so a batch of quick runs never has to wait in Redis.
-# Catching up makes jobs slow to plan. Batches then shrink to take about this long, or they would delay other jobs.
+# Catching up makes jobs slow to plan. Batches then shrink to take this long, so as not to delay other jobs.
 PLANNING_S, SMALLEST_BATCH = 0.003, 8
 
 
