@@ -114,9 +114,9 @@ async def test_the_jobs_of_its_group_or_host_wait_until_that_is_rolled_back(
 
     assert not work.runs
     assert (await client.stats()).set_aside == {}
-    with pytest.raises(Conflict, match=f"{kind} 'a' uses {kind}.{field}"):
+    with pytest.raises(Conflict, match=f"{kind} 'a' uses {field}"):
         await get("a")
-    with pytest.raises(Conflict, match=f"job 'job' uses {kind}.{field}"):
+    with pytest.raises(Conflict, match=f"job 'job' uses {field}"):
         await client.trigger("job")
 
     await put({"name": "a"})

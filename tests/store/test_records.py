@@ -99,7 +99,7 @@ def test_a_record_that_is_made_in_lua_has_zeros_and_defaults(in_lua):
 
 def test_constants_are_written_into_code_but_not_into_comments_or_strings():
     source = scripts.script("nodes/join").source.decode()
-    assert f"or {schema.NEVER}, first[1]" in source
+    assert f"or {schema.NEVER}), first[1]" in source
     assert '"KCRON_FORMAT "' in source
     assert "NodeFlag.PAUSED" not in source
 

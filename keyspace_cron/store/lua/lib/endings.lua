@@ -3,6 +3,7 @@ local RunRecord = require("RunRecord")
 local gates = require("gates")
 local history = require("history")
 local jobs = require("jobs")
+local nodes = require("nodes")
 local notices = require("notices")
 local runs = require("runs")
 
@@ -19,10 +20,9 @@ end
 
 -- A damaged record does not tell where its run is, so every node is asked. Its group is taken to be its job's.
 local function forget_damaged_run(job, id)
-  for _, session in ipairs(call("HKEYS", key.nodes)) do
-    local running = key["running:" .. session]
-    if call("ZSCORE", running, id) then
-      zadd(running, id, false)
+  for _, node in ipairs(nodes.load_all()) do
+    if call("ZSCORE", key[node.place], id) then
+      zadd(key[node.place], id, false)
       if job.group ~= "" then gates.count_stop(job.group) end
     end
   end
