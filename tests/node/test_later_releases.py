@@ -142,7 +142,8 @@ async def test_its_waiting_run_is_given_back_untried_and_goes_to_a_node_that_kno
     ]
 
     session = await later_node(client, "completion")
-    _, _, (records, calls, _) = await session.run("runs/take", 0, 1, b'{"handler:work":1}', "{}", "{}", 0, "")
+    offer = (1, b'{"handler:work":1}', "{}", "{}")
+    _, _, (records, calls, _) = await session.run("runs/take", 0, *offer, 0, "", 0)
     assert (records[0].decode(), RUN.decode(records[1]).attempt, calls) == (run.id, 1, [call])
 
 
