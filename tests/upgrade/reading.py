@@ -51,10 +51,17 @@ async def read_export(client):
 
 
 def export_records(export):
-    """An export's groups, hosts and jobs, under keys like those of a reading."""
+    """An export's groups, hosts and jobs, under keys like those of a reading.
+
+    What the exports of 0.1.0 do not have is left out: a job's identity, and a pause's reason if it has none.
+    """
     records = {}
     for record in map(json.loads, export.splitlines()[1:-1]):
         kind = next(kind for kind in ("group", "host", "job") if kind in record)
+        state = record.get("progress") or record
+        state.pop("identity", None)
+        if state.get("pause") and state["pause"].get("reason") is None:
+            state["pause"].pop("reason", None)
         records[f"{kind} {record[kind]['id' if kind == 'job' else 'name']}"] = record
     return records
 
