@@ -19,7 +19,9 @@ _REQUIRE = re.compile(r'^local \w+ = require\("(\w+)"\)$', re.MULTILINE)
 _COMMENT_STRING_OR_CONSTANT = re.compile(
     r'--.*|"(?:\\.|[^"\\])*"|\b(?P<owner>\w+Flag\.)?(?P<name>[A-Z_]{2,})\b'
 )
+_FLAG_TEST = re.compile(r"\bhas\((?P<record>\w+), (?P<flags>[\d +]+)\)")
 _TEMPLATE = """\
+-- luacheck: ignore 581 (a test of flags that is written in place may follow a `not`)
 -- luacheck: push ignore 211
 {prelude}
 local modules = {{}}
@@ -70,11 +72,16 @@ def _add_required(source: str, modules: dict[str, str]) -> None:
 
 @cache
 def _read(name: str) -> str:
-    """The constants of schema.py are written in place, where they cost nothing when the script is called."""
+    """Constants of schema.py, and tests of flags, are written in place, which saves look-ups and calls."""
 
     def value(match: re.Match[str]) -> str:
         owner = getattr(schema, match["owner"][:-1]) if match["owner"] else schema
         constant = getattr(owner, match["name"] or "", None)
         return str(constant) if isinstance(constant, int) else match[0]
 
-    return _COMMENT_STRING_OR_CONSTANT.sub(value, (_FOLDER / f"{name}.lua").read_text(encoding="utf-8"))
+    def flag_test(match: re.Match[str]) -> str:
+        flags = map(int, match["flags"].split("+"))
+        return "(" + " or ".join(f"{match['record']}.flags % {2 * flag} >= {flag}" for flag in flags) + ")"
+
+    source = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+    return _FLAG_TEST.sub(flag_test, _COMMENT_STRING_OR_CONSTANT.sub(value, source))

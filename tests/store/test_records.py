@@ -110,3 +110,9 @@ def test_a_script_has_only_the_modules_that_it_needs():
         "modules.NodeRecord",
         "modules.nodes",
     ]
+
+
+def test_every_flag_is_one_bit_as_the_tests_that_are_written_in_place_assume():
+    owners = [owner for name, owner in vars(schema).items() if name.endswith("Flag")]
+    flags = [flag for owner in owners for name, flag in vars(owner).items() if name.isupper()]
+    assert flags and all(flag.bit_count() == 1 for flag in flags)

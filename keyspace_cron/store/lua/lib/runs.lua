@@ -68,7 +68,7 @@ function runs.job_of(run)
 end
 
 function runs.is_running(run)
-  return band(run.flags, RunFlag.RUNNING) ~= 0
+  return has(run, RunFlag.RUNNING)
 end
 
 -- A queue is named for its target. Runs that need a feature of a later release have queues of their own, and so
