@@ -76,6 +76,7 @@ async def test_the_fastapi_page(terminal, redis_server, shop, browser):
     page.save_files(terminal.folder)
     (terminal.folder / "accounts.py").write_text(ACCOUNTS)
     await terminal.run(f"export REDIS_URL={redis_server.url}")
+    assert "1 passed" in await terminal.run("pytest")
     server = await terminal.start(page.block("uvicorn"), ready="Uvicorn running")
 
     tab, url = await browser.new_page(), f"http://127.0.0.1:{port}/cron"
