@@ -9,7 +9,8 @@ import contextvars
 import queue
 import socket
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from ipaddress import ip_address
@@ -18,14 +19,14 @@ from typing import Any, TypeVar
 from keyspace_cron.targets.base import HandlerError, describe_failure
 
 T = TypeVar("T")
-_ThreadCall = tuple[asyncio.Future[Any], Callable[[], Any]]
+_ThreadCall = tuple[asyncio.Future[Any], contextvars.Context, Callable[..., Any], tuple[Any, ...]]
 _Result = tuple[asyncio.Future[Any], Any, Exception | None]
 
 
 def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
     """Like `asyncio.to_thread`, but in a new thread, so that the call never waits for another."""
     with closing(Threads()) as threads:
-        return threads.call(function, args, kwargs)
+        return threads.call(partial(function, *args, **kwargs))
 
 
 async def look_up(host: str, family: int, flags: int = 0) -> list[tuple[socket.AddressFamily, str]]:
@@ -42,41 +43,45 @@ def _with_scope(ip: str, _port: int, _flow: int = 0, scope: int = 0) -> str:
 
 
 class Threads:
-    """Daemon threads, made on demand and reused. The caller limits how many calls run at once.
+    """Daemon threads for one event loop, made on demand and reused. The caller limits the calls at once.
 
     `ThreadPoolExecutor` does not fit: the interpreter joins its threads at exit, so one stuck handler would
     keep a stopped node alive, and it wakes the loop once for every result.
+
+    Each queued call has a thread set aside for it, so none waits for another. But any thread may take any
+    call, so one that is awake gets through a burst of quick ones, whose results then wake the loop once.
     """
 
     def __init__(self, idle_s: float = 60) -> None:
         self._idle_s = idle_s
         # None tells one thread to leave. The class is looked up late, since gevent may replace it.
         self._calls: queue.SimpleQueue[_ThreadCall | None] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._idle = 0  # how many threads are waiting, less those that queued calls will take
-        self._results: dict[asyncio.AbstractEventLoop, list[_Result]] = {}
+        # The two ends of a deque are atomic, so these need no lock.
+        self._spare: deque[None] = deque()  # an item for each idle thread that no queued call counts on
+        self._results: deque[_Result] = deque()
+        self._is_delivery_due = False
         self._closed = False
 
-    def call(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> asyncio.Future[Any]:
+    def call(self, function: Callable[..., T], /, *args: Any) -> asyncio.Future[T]:
         """Start the function in a copy of this context. The future resolves when the function ends."""
         future = asyncio.get_running_loop().create_future()
-        with self._lock:
-            reuse = self._idle > 0
-            self._idle -= reuse
-        if not reuse:
+        if not self._take_spare():
             threading.Thread(target=self._work, name="keyspace-cron worker", daemon=True).start()
-        self._calls.put((future, partial(contextvars.copy_context().run, function, *args, **kwargs)))
+        self._calls.put((future, contextvars.copy_context(), function, args))
         return future
 
     def close(self) -> None:
         """Let idle threads leave now, and busy ones when their function ends. Does not wait."""
-        with self._lock:
-            self._closed = True
-            idle, self._idle = self._idle, 0
-        for _ in range(idle):
+        self._closed = True
+        while self._take_spare():
             self._calls.put(None)
+
+    def _take_spare(self) -> bool:
+        try:
+            self._spare.pop()
+        except IndexError:
+            return False
+        return True
 
     def _work(self) -> None:
         while self._serve_one():
@@ -87,39 +92,31 @@ class Threads:
         try:
             call = self._calls.get(timeout=self._idle_s)
         except queue.Empty:
-            with self._lock:
-                needed = self._idle == 0  # A call that counts on this thread is about to be queued.
-                self._idle -= not needed
-            return needed
+            return not self._take_spare()  # With none spare, a call counts on this thread.
         if call is None:
             return False
 
-        future, function = call
+        future, context, function, args = call
         result: _Result
         try:
-            result = future, function(), None
+            result = future, context.run(function, *args), None
         except BaseException as error:
             result = future, None, _ordinary(error)
 
-        loop = future.get_loop()
-        with self._lock:
-            stay = not self._closed
-            self._idle += stay
-            batch = self._results.setdefault(loop, [])
-            batch.append(result)
-            first = len(batch) == 1
-        if first:
-            try:
-                loop.call_soon_threadsafe(self._deliver, loop)
-            except RuntimeError:  # The loop has closed, so nobody is waiting.
-                with self._lock:
-                    del self._results[loop]
-        return stay
+        self._spare.append(None)
+        self._results.append(result)
+        if not self._is_delivery_due:
+            self._is_delivery_due = True
+            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+                future.get_loop().call_soon_threadsafe(self._deliver)
+        if self._closed:
+            self.close()
+        return True
 
-    def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self._lock:
-            batch = self._results.pop(loop)
-        for future, value, error in batch:
+    def _deliver(self) -> None:
+        self._is_delivery_due = False  # This comes first, so that no result is left behind.
+        while self._results:
+            future, value, error = self._results.popleft()
             if future.done():
                 continue
             if error is None:

@@ -25,12 +25,12 @@ async def test_a_function_gets_its_arguments_and_a_copy_of_the_context(threads):
     name = contextvars.ContextVar("name")
     name.set("caller")
 
-    def function(a, *, b):
+    def function(a, b):
         seen = name.get()
         name.set("thread")
         return a, b, seen
 
-    assert await threads.call(function, [1], {"b": 2}) == (1, 2, "caller")
+    assert await threads.call(function, 1, 2) == (1, 2, "caller")
     assert name.get() == "caller"
 
 
@@ -42,10 +42,20 @@ async def test_calls_never_queue_and_threads_are_reused(threads):
         return threading.current_thread()
 
     first, second = [
-        set(await asyncio.gather(*(threads.call(meet, (), {}) for _ in range(20)))) for _ in "12"
+        set(await asyncio.gather(*(threads.call(meet) for _ in range(20)))) for _ in "12"
     ]
     assert len(first) == 20
     assert first == second
+
+
+async def test_quick_calls_all_end_behind_one_that_blocks(threads):
+    release = threading.Event()
+    blocked = threads.call(release.wait, 30)
+    for _ in range(50):
+        assert await asyncio.gather(*(threads.call(abs, -n) for n in range(10))) == list(range(10))
+    assert not blocked.done()
+    release.set()
+    assert await blocked
 
 
 @pytest.mark.parametrize(
@@ -53,7 +63,7 @@ async def test_calls_never_queue_and_threads_are_reused(threads):
 )
 async def test_any_error_comes_back_as_an_ordinary_one(threads, kind):
     with pytest.raises(Exception) as caught:
-        await threads.call(throw, [kind("why")], {})
+        await threads.call(throw, kind("why"))
     text = describe_failure(caught.value)
     assert text.startswith(f"{kind.__name__}: why\n")
     assert text.endswith("raise error")
@@ -62,13 +72,13 @@ async def test_any_error_comes_back_as_an_ordinary_one(threads, kind):
 async def test_idle_threads_leave_without_losing_a_call():
     threads = Threads(idle_s=0.0001)
     for _ in range(300):
-        thread = await threads.call(threading.current_thread, (), {})
+        thread = await threads.call(threading.current_thread)
     thread.join(30)
     assert not thread.is_alive()
 
 
 async def test_closing_lets_idle_threads_leave(threads):
-    thread = await threads.call(threading.current_thread, (), {})
+    thread = await threads.call(threading.current_thread)
     threads.close()
     thread.join(30)
     assert not thread.is_alive()
@@ -79,7 +89,7 @@ def test_a_function_may_end_after_its_loop_has_closed(threads, monkeypatch):
     monkeypatch.setattr(threading, "excepthook", crashes.append)
 
     async def start():
-        threads.call(release.wait, (), {})
+        threads.call(release.wait)
 
     asyncio.run(start())
     [thread] = set(threading.enumerate()) - before
@@ -94,7 +104,7 @@ def test_a_stuck_function_does_not_block_exit():
     program = (
         "import asyncio, time\n"
         "from keyspace_cron.targets.threads import Threads\n"
-        "async def main(): Threads().call(time.sleep, [600], {})\n"
+        "async def main(): Threads().call(time.sleep, 600)\n"
         "asyncio.run(main())"
     )
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -63,14 +63,16 @@ class Subprocesses:
         self._thread: int | None = None
         self._killed = False
 
-    def __enter__(self) -> None:
-        self._thread = threading.get_native_id()
+    def watch(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Make the call, in the thread that is to run it."""
+        self._thread = thread = threading.get_native_id()
         if self._killed:
-            _barred.add(self._thread)
-
-    def __exit__(self, *_: object) -> None:
-        thread, self._thread = self._thread, None
-        _barred.discard(thread)
+            _barred.add(thread)
+        try:
+            return function(*args)
+        finally:
+            self._thread = None
+            _barred.discard(thread)
 
     def kill(self) -> None:
         """Kill them, and keep the call from starting more, as it would if it runs commands in turn."""

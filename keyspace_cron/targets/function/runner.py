@@ -84,13 +84,8 @@ async def call_in_thread(
 ) -> Any:
     """Cancelling this kills the commands that the function runs, since the run may start again elsewhere."""
     subprocesses = Subprocesses()
-
-    def work() -> Any:
-        with subprocesses:
-            return call_plain(function, args, kwargs)
-
     try:
-        return await threads.call(work, (), {})
+        return await threads.call(subprocesses.watch, call_plain, function, args, kwargs)
     except asyncio.CancelledError:
         subprocesses.kill()
         raise
