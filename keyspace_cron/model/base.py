@@ -25,6 +25,7 @@ from keyspace_cron.text import nearest, safe_repr
 MAX_BYTES = 256 * 1024
 MAX_PROBLEMS = 50
 TOO_LARGE = "is over the limit of 256 KiB; keep large data elsewhere and pass a reference to it"
+_set = object.__setattr__  # A frozen model refuses its own.
 
 Shape = Literal["text", "prose", "flag", "json", "list", "headers", "object"]
 
@@ -183,6 +184,8 @@ class Model(BaseModel):
     _presets: ClassVar[dict[str, object]] = {}  # the defaults that a subclass gives to inherited fields
     _refused: ClassVar[dict[str, tuple[str, str]]] = {}  # by name: why, and the field to use in its place
     _implying: ClassVar[str] = ""  # the field whose presence calls for `_with_implied`
+    _blank: ClassVar[dict[str, Any] | None] = None  # the attributes with no field set; None in a user's class
+    _makers: ClassVar[dict[str, Any]] = {}  # the `make_default` of each field that has one
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -199,12 +202,32 @@ class Model(BaseModel):
         # The new fields come first, so that a job's JSON starts with its id and its schedule.
         cls._abouts, cls._types, cls._presets = abouts | cls._abouts, types | cls._types, presets
         cls._required = tuple(name for name, about in cls._abouts.items() if about.required)
+        blank, cls._makers = dict.fromkeys(cls.model_fields), {}
+        cls._blank = blank if cls.__module__.startswith("keyspace_cron.") else None
+        for name in cls._blank or ():
+            if (field := cls.model_fields[name]).default_factory_takes_validated_data:
+                cls._makers[name] = field.default_factory
+            else:
+                blank[name] = field.get_default(call_default_factory=True)
 
     def __init__(self, /, **fields: Any) -> None:
+        model = type(self)
         try:
-            self.__pydantic_validator__.validate_python(fields, self_instance=self)
+            if (blank := model._blank) is None:
+                self.__pydantic_validator__.validate_python(fields, self_instance=self)
+                return
+            values = model._read(fields)  # type: ignore[operator]
         except ValidationError as error:
             raise InvalidInput(map(_as_problem, error.errors())) from None
+        # In our own classes pydantic would only fill in the defaults, and this is quicker at that.
+        attributes = blank | values
+        for name, make_default in model._makers.items():
+            if name not in values:
+                attributes[name] = make_default(attributes)
+        _set(self, "__dict__", attributes)
+        _set(self, "__pydantic_fields_set__", set(values))
+        _set(self, "__pydantic_extra__", None)
+        _set(self, "__pydantic_private__", None)
 
     # This mark keeps pydantic from calling `__init__` on its own ways in, which must raise ValidationError.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]

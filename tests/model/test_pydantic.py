@@ -9,7 +9,7 @@ import pytest
 from fastapi import FastAPI
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
 
-from keyspace_cron import InvalidInput, Job, Webhook
+from keyspace_cron import Host, InvalidInput, Job, Webhook
 
 FIELDS = {
     "id": "j",
@@ -102,6 +102,15 @@ def test_both_ways_in_agree_on_what_was_set(build):
     assert job.model_fields_set == {"every", "webhook", "timezone"}
     assert job.to_dict() == {"id": job.id, "every": "1m", "webhook": {"url": "http://a"}}
     assert job.webhook == Webhook.model_validate("http://a")
+
+
+@pytest.mark.parametrize(
+    ("model", "fields"), [(Job, FIELDS), (Job, FIELDS | {"kwargs": None}), (Host, {"name": "DB1"})]
+)
+def test_a_model_that_is_built_is_the_same_as_one_that_pydantic_validates(model, fields):
+    built, validated = model(**fields), model.model_validate(fields)
+    assert built.__getstate__() == validated.__getstate__()
+    assert list(built) == list(validated)
 
 
 def test_a_copy_with_changes_is_checked():
