@@ -41,9 +41,7 @@ async def test_calls_never_queue_and_threads_are_reused(threads):
         barrier.wait()
         return threading.current_thread()
 
-    first, second = [
-        set(await asyncio.gather(*(threads.call(meet) for _ in range(20)))) for _ in "12"
-    ]
+    first, second = [set(await asyncio.gather(*(threads.call(meet) for _ in range(20)))) for _ in "12"]
     assert len(first) == 20
     assert first == second
 

@@ -169,6 +169,27 @@ def test_a_rule_from_1990_looks_at_no_more_years_than_a_new_one(monkeypatch):
     assert years_looked_at("1990-01-01T09:00Z") == years_looked_at("2027-01-01T09:00Z") == [2027]
 
 
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("INTERVAL=9258", ["2027-06-15 09:00", "2052-10-19 09:00"]),
+        (
+            f"BYMINUTE=0,30;BYSETPOS={','.join(map(str, range(2, 367)))}",
+            ["2027-06-15 09:30", "2027-06-16 09:30"],
+        ),
+    ],
+    ids=["INTERVAL", "BYSETPOS"],
+)
+def test_a_count_that_outlasts_the_calendar_takes_a_step_for_each_year(monkeypatch, rule, expected):
+    steps = []
+    for owner, name in ((search.Days, "period"), (search, "_ranks")):
+        step = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, step=step: steps.append(args[1]) or step(*args))
+    text = f"DTSTART:20270615T090000\nRRULE:FREQ=DAILY;COUNT=2147483647;{rule}"
+    assert fires(text, 2, "%Y-%m-%d %H:%M") == expected
+    assert len(steps) < 30_000
+
+
 def test_where_dateutil_departs_from_the_rfc():
     assert fires("DTSTART:20270301 RRULE:FREQ=MONTHLY;BYDAY=MO,1TU", 3, "%d") == ["01", "02", "08"]
     # The start is a Wednesday, and the week's first weekday was before it.

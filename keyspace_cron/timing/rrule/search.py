@@ -3,16 +3,17 @@
 dateutil walks from a rule's start, and to the year 9999 if nothing matches. So it is asked only which days of
 one year match. That depends only on the year's *shape*: the weekday it starts on, and whether it or the year
 before is a leap year. INTERVAL then picks every so many *periods*, which are the days, weeks, months or years
-of FREQ. That depends only on the year's *phase*: how far its first period is past one that is picked. Years
-are cached by shape and phase, so an old start costs nothing, and rules that differ in their start share them.
+of FREQ. That depends only on the year's *phase*: how many of its periods come before one that is picked.
+Years are cached by shape and phase, so an old start costs nothing, and rules that differ only in their start
+share them.
 """
 
 from bisect import bisect_left, bisect_right
 from calendar import isleap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import MAXYEAR, date, datetime, time
 from functools import cache, lru_cache
-from itertools import groupby, product
+from itertools import chain, groupby, product
 from typing import NamedTuple
 
 from keyspace_cron.timing.instants import ceil_s, instant_ms
@@ -24,6 +25,7 @@ from keyspace_cron.timing.zones import DAY_S, EPOCH_ORDINAL, LAST_DAY, instant_t
 _MAX_TIMES_A_DAY = 1440
 _SEARCH_YEARS = 400  # The calendar repeats after that.
 _SAMPLE_YEARS = range(2001, 2029)  # They have every shape.
+_MAX_PERIODS = 366  # in a year
 _END_S = (LAST_DAY + 1) * DAY_S
 
 Numbers = tuple[int, ...]
@@ -88,7 +90,10 @@ class Recurrence(WallTimes):
             raise ValueError(f"it has over {_MAX_TIMES_A_DAY:,} times a day; use `cron` or `every`")
         clock = product(self.hours, self.minutes, self.seconds)
         self._times_s = tuple(hour * 3600 + minute * 60 + second for hour, minute, second in clock)
-        self.positions = rule.numbers.get("BYSETPOS", ())
+        self.positions = self._positions = rule.numbers.get("BYSETPOS", ())
+        if self.positions and rule.frequency == "DAILY":  # It then chooses the same times on every day.
+            ranks = _ranks(self.positions, len(self._times_s))
+            self._times_s, self._positions = tuple(self._times_s[rank] for rank in ranks), ()
         self._first_period = self.days.period(start)
         self.end_s = min(rule.until.span_in(zone)[1], _END_S) if rule.until else _END_S
         if rule.count and (last_s := self._nth_s(start_s, rule.count - 1)) is not None:
@@ -125,17 +130,17 @@ class Recurrence(WallTimes):
         return None
 
     def _years(self, from_s: int, end_s: int) -> Iterator[_Year]:
-        interval, positions, times_s = self.rule.interval, self.positions, self._times_s
+        interval, positions, times_s = self.rule.interval, self._positions, self._times_s
         for year in range(_date_of(from_s).year, MAXYEAR + 1):
             new_year = date(year, 1, 1)
             if (first_s := (new_year.toordinal() - EPOCH_ORDINAL) * DAY_S) >= end_s:
                 return
-            phase = (self.days.period(new_year) - self._first_period) % interval
+            phase = min((self._first_period - self.days.period(new_year)) % interval, _MAX_PERIODS)
             sample = _samples()[_shape(year)]
             if positions:
-                yield _Year(first_s, _chosen_s(self.days, sample, interval, phase, times_s, positions), (0,))
+                yield _Year(first_s, _picked_s(self.days, sample, interval, phase, times_s, positions), (0,))
             else:
-                yield _Year(first_s, _midnights_s(self.days, sample, interval, phase), times_s)
+                yield _Year(first_s, _picked_s(self.days, sample, interval, phase), times_s)
 
 
 @lru_cache(maxsize=4096)
@@ -180,31 +185,40 @@ def _days(rule: RRule, start: date) -> Days:
 
 
 @lru_cache(maxsize=4096)
-def _midnights_s(days: Days, year: int, interval: int, phase: int) -> Numbers:
-    """The days of a year that match and lie in a picked period, in seconds from its start."""
-    new_year = date(year, 1, 1)
-    picked = days.period(new_year) - phase
-    found = (day for day in _matches(days, year) if (days.period(day) - picked) % interval == 0)
-    return tuple((day - new_year).days * DAY_S for day in found)
+def _picked_s(
+    days: Days, year: int, interval: int, phase: int, times_s: Numbers = (0,), positions: Numbers = ()
+) -> Numbers:
+    """The times in the periods of a year that INTERVAL picks."""
+    return tuple(chain.from_iterable(_periods_s(days, year, times_s, positions)[phase::interval]))
 
 
 @lru_cache(maxsize=1024)
-def _chosen_s(
-    days: Days, year: int, interval: int, phase: int, times_s: Numbers, positions: Numbers
-) -> Numbers:
-    """The times of a year that BYSETPOS chooses in each picked period, in seconds from its start."""
+def _periods_s(days: Days, year: int, times_s: Numbers, positions: Numbers) -> list[Numbers]:
+    """The times in each period of a year, in seconds from its start. BYSETPOS may choose among them."""
     new_year = date(year, 1, 1)
-    picked, found = days.period(new_year) - phase, set()
-    years = (year - 1, year, year + 1) if days.frequency == "WEEKLY" else (year,)  # A week can span two.
+    found: dict[int, Numbers] = dict.fromkeys(
+        range(days.period(new_year), days.period(date(year, 12, 31)) + 1), ()
+    )
+    # A week can span two years, and its positions count in both.
+    years = (year - 1, year, year + 1) if positions and days.frequency == "WEEKLY" else (year,)
     for period, group in groupby((day for one in years for day in _matches(days, one)), days.period):
-        if (period - picked) % interval:
-            continue
-        dates = list(group)
-        for position in positions:
-            index, time_index = divmod(position - (position > 0), len(times_s))
-            if -len(dates) <= index < len(dates) and dates[index].year == year:
-                found.add((dates[index] - new_year).days * DAY_S + times_s[time_index])
-    return tuple(sorted(found))
+        if period in found:
+            dates = list(group)
+            total = len(dates) * len(times_s)
+            chosen = (divmod(rank, len(times_s)) for rank in _ranks(positions, total))
+            found[period] = tuple(
+                (dates[day] - new_year).days * DAY_S + times_s[at]
+                for day, at in chosen
+                if dates[day].year == year
+            )
+    return list(found.values())
+
+
+def _ranks(positions: Numbers, total: int) -> Sequence[int]:
+    """Which of so many times BYSETPOS chooses, counted from 0. Without it, all are chosen."""
+    if not positions:
+        return range(total)
+    return sorted({one - 1 if one > 0 else total + one for one in positions if abs(one) <= total})
 
 
 @lru_cache(maxsize=1024)
