@@ -40,5 +40,5 @@ def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | No
 
 
 def join_words(words: Sequence[str], conjunction: str = "and") -> str:
-    """For instance "a, b and c"."""
-    return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+    """For instance "a, b and c". It is empty if there are no words."""
+    return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

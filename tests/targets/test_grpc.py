@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 import grpc
 import pytest
 import trustme
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from keyspace_cron import Fail, InvalidInput, Retry
 from keyspace_cron.targets.addresses import AddressRules
@@ -168,6 +169,12 @@ async def test_a_call_that_cannot_be_made_fails_with_the_reason(server, send, me
     with pytest.raises(Fail, match=reason):
         await send(server.address, method, kwargs=kwargs)
     assert not server.calls
+
+
+def test_a_service_with_no_methods_says_so():
+    file = FileDescriptorProto(name="idle.proto", service=[{"name": "Idle"}])
+    with pytest.raises(Fail, match="has no method Idle/Work; Idle has none"):
+        Method(pool_of(frozenset([file.SerializeToString()])), "Idle/Work", "the server")
 
 
 async def test_one_jobs_token_does_not_decide_what_another_may_learn(server, send):
