@@ -189,26 +189,26 @@ class Model(BaseModel):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        abouts, types, presets = {}, {}, {}
+        abouts, types, presets, makers = {}, {}, {}, {}
         for name, field in cls.model_fields.items():
             match field.metadata:
                 case [About() as about, FieldType() as field_type]:
                     if name not in cls._abouts:
                         label = about.label or name.replace("_", " ").capitalize()
                         abouts[name] = replace(about, label=label)
-                        types[name] = field_type, None if field.default is None else about.default
+                        types[name] = field_type, None
+                        if field.default_factory_takes_validated_data:
+                            makers[name] = field.default_factory
+                        elif not about.required:
+                            types[name] = field_type, field.get_default(call_default_factory=True)
                 case _ if name in cls._abouts and not field.is_required():
                     presets[name] = field.get_default(call_default_factory=True)
         # The new fields come first, so that a job's JSON starts with its id and its schedule.
         cls._abouts, cls._types, cls._presets = abouts | cls._abouts, types | cls._types, presets
         cls._required = tuple(name for name, about in cls._abouts.items() if about.required)
-        blank, cls._makers = dict.fromkeys(cls.model_fields), {}
-        cls._blank = blank if cls.__module__.startswith("keyspace_cron.") else None
-        for name in cls._blank or ():
-            if (field := cls.model_fields[name]).default_factory_takes_validated_data:
-                cls._makers[name] = field.default_factory
-            else:
-                blank[name] = field.get_default(call_default_factory=True)
+        cls._makers = cls._makers | makers
+        is_ours = cls.__module__.startswith("keyspace_cron.")
+        cls._blank = {name: cls._types[name][1] for name in cls.model_fields} if is_ours else None
 
     def __init__(self, /, **fields: Any) -> None:
         model = type(self)
@@ -251,11 +251,11 @@ class Model(BaseModel):
         given: set[str] = set()
         problems: list[Problem] = []
         fields = data if type(data) is dict else cls._as_fields(data)
-        if cls._implying in fields:
-            fields = cls._with_implied(fields)
         types, presets = cls._types, cls._presets
         if presets:
             fields = {**presets, **fields}
+        if cls._implying in fields:
+            fields = cls._with_implied(fields)
         if type(fields.get("handler", "")) is not str:
             fields = cls._without_function(fields, problems)
         for name, value in fields.items():
@@ -270,10 +270,11 @@ class Model(BaseModel):
                 except ValueError as error:
                     problems.append(Problem(name, str(error)))
                 else:
-                    if value is not None or name in presets:
-                        values[name] = value
                     if value is None:
+                        if name in presets:  # Otherwise pydantic would put the preset back.
+                            values[name] = unset
                         continue
+                    values[name] = value
                     if value != unset:
                         canonical[name] = field_type.write(value) if field_type.write else value
             elif cls._is_added(name):

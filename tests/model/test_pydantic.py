@@ -65,6 +65,21 @@ def test_a_subclass_can_change_defaults():
     assert places(Nightly, handler="h", retries=5000) == ["retries"]
 
 
+def test_a_subclasses_defaults_count_as_given_and_none_unsets_them():
+    class Berlin(Job):
+        timezone: str = "Europe/Berlin"
+        manual: bool = True
+
+    job = Berlin(handler="h").replace(rrule="DTSTART:20300107T090000 FREQ=DAILY")
+    assert (job.timezone, job.manual) == ("Europe/Berlin", False)
+    assert Berlin(handler="h", timezone=None).timezone == "UTC"
+
+    class Tokyo(Job):
+        rrule: str | None = "DTSTART;TZID=Asia/Tokyo:20300107T090000 FREQ=DAILY"
+
+    assert Tokyo(handler="h").timezone == "Asia/Tokyo"
+
+
 def test_a_dump_takes_pydantics_options():
     assert JOB.model_dump()["every"] == timedelta(minutes=90)
     assert JOB.model_dump(mode="json", exclude_unset=True) == MASKED
