@@ -47,6 +47,7 @@ from keyspace_cron.timing.durations import DAY_MS, duration_ms
 from keyspace_cron.timing.instants import LAST_MS, from_ms, instant_ms, parse_dates, parse_instant, to_ms
 from keyspace_cron.timing.kinds import KINDS, recurrence_of
 from keyspace_cron.timing.schedule import Schedule, describe
+from keyspace_cron.timing.solar import EVENTS, SolarEvent
 from keyspace_cron.timing.zones import canonical_zone, load_zone
 
 if TYPE_CHECKING:
@@ -59,13 +60,12 @@ RULED_OUT = "start, end or exclude rules it out, so the job would never run"
 _CALENDAR_FIELDS = frozenset({"rrule", "holidays", "on_excluded"})
 _REMOTE = frozenset(name for name, target in CALLED.items() if target.on_every_node)
 OnExcluded = Literal["skip", "previous", "next"]
-SolarEvent = Literal["dawn", "sunrise", "noon", "sunset", "dusk"]
 
 
 class Solar(Model):
     """A daily event of the sun at some place."""
 
-    event: Loose[str, SolarEvent] = option(choice(*get_args(SolarEvent)), "Which event.", ...)
+    event: Loose[str, SolarEvent] = option(choice(*EVENTS), "Which event.", ...)
     latitude: float = option(degrees(90), "Degrees north; negative for south.", ..., example="52.52")
     longitude: float = option(degrees(180), "Degrees east; negative for west.", ..., example="13.40")
 

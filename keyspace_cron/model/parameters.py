@@ -88,7 +88,8 @@ class Parameters:
                 self._named[declared.name] = parameter
             if declared.kind in (declared.POSITIONAL_OR_KEYWORD, declared.POSITIONAL_ONLY):
                 self._positional.append(parameter)
-                self._required += [declared.name] * (declared.default is declared.empty)
+                if declared.default is declared.empty:
+                    self._required.append(declared.name)
 
     def match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[tuple[Any, Parameter]]:
         """The position or name of each argument, and the parameter that gets it."""

@@ -69,9 +69,8 @@ class Wait:
         "host_pause",
         "later_release",
     ]
-    subject: str = (
-        ""  # the target of a "node" or "retry", the name of what is paused or limited, or a feature
-    )
+    # It is the target of a "node" or "retry", the name of what is paused or limited, or a feature.
+    subject: str = ""
 
     def __str__(self) -> str:
         is_for_agent = self.kind == "node" and parse_queue(self.subject)[2]
@@ -150,16 +149,14 @@ class RunDetails(Run):
 def failing_reason(cause: FailingCause | None, detail: str, quote: Callable[[str], str] = str) -> str:
     """Why a job is failing, in words. The detail is as `FailingRecord` has it."""
     if cause == "no_success":
-        return f"no run has succeeded for {describe_duration(timedelta(milliseconds=int(detail)))}"
+        return f"no run has succeeded for {describe_duration(f'{detail}ms')}"
     if cause == "unserved":
         target, _, agent = parse_queue(detail)
         lacking = quote(describe_queue(detail))
         if agent and not target:
             return f"work is due, and {lacking} is not working"
-        return (
-            f"work is due, and no working node has {lacking}"
-            if detail
-            else "work is due, and no node is working"
-        )
+        if not detail:
+            return "work is due, and no node is working"
+        return f"work is due, and no working node has {lacking}"
     words = _FAILING_WORDS[cause or "failed"]
     return f"{words}: {quote(detail)}" if detail else words

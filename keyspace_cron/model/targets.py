@@ -164,10 +164,9 @@ def target_conflicts(given: Container[str]) -> list[Problem]:
 
 
 def misplaced_digest(fields: Mapping[str, Any]) -> list[Problem]:
-    is_misplaced = "digest" in fields.get("webhook", ())
-    return [
-        Problem("webhook.digest", "belongs in notify, where it gathers notices; remove it")
-    ] * is_misplaced
+    if "digest" in fields.get("webhook", ()):
+        return [Problem("webhook.digest", "belongs in notify, where it gathers notices; remove it")]
+    return []
 
 
 def missing_host(fields: Mapping[str, Any], whose: str = "the") -> list[Problem]:

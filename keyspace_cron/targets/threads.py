@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 
 from keyspace_cron.targets.base import HandlerError, describe_failure
 
+IDLE_S = 60  # how long a thread stays with nothing to do
+
 T = TypeVar("T")
 _ThreadCall = tuple[asyncio.Future[Any], contextvars.Context, Callable[..., Any], tuple[Any, ...]]
 _Result = tuple[asyncio.Future[Any], Any, Exception | None]
@@ -52,8 +54,7 @@ class Threads:
     call, so one that is awake gets through a burst of quick ones, whose results then wake the loop once.
     """
 
-    def __init__(self, idle_s: float = 60) -> None:
-        self._idle_s = idle_s
+    def __init__(self) -> None:
         # None tells one thread to leave. The class is looked up late, since gevent may replace it.
         self._calls: queue.SimpleQueue[_ThreadCall | None] = queue.SimpleQueue()
         # The two ends of a deque are atomic, so these need no lock.
@@ -90,7 +91,7 @@ class Threads:
     def _serve_one(self) -> bool:
         """Run one call, and say whether the thread stays. Returning frees the call's arguments."""
         try:
-            call = self._calls.get(timeout=self._idle_s)
+            call = self._calls.get(timeout=IDLE_S)
         except queue.Empty:
             return not self._take_spare()  # With none spare, a call counts on this thread.
         if call is None:

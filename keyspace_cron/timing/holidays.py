@@ -9,7 +9,7 @@ from keyspace_cron.errors import MissingExtra
 from keyspace_cron.text import nearest, safe_repr, squeeze
 from keyspace_cron.timing.extras import newer_holidays
 from keyspace_cron.timing.windows import Window, cut, days_to_ms, window_from
-from keyspace_cron.timing.zones import DAY_S, EPOCH_ORDINAL, LAST_DAY
+from keyspace_cron.timing.zones import DAY_S, date_of, day_of
 
 _LAST_YEAR = 2100  # The package knows no holidays after it, so no later day is known to be free.
 _MAX_CHARS = 100
@@ -26,11 +26,11 @@ class Holidays:
         _require(self._name)
 
     def has(self, day: int) -> bool:
-        return day in _days(self._name, _year_of(day))
+        return day in _days(self._name, date_of(day).year)
 
     def window_from(self, zone: str, time_ms: int) -> Window | None:
         """The stretch with no holiday that holds an instant, or else the next one. New Year ends each."""
-        for year in range(_year_of(time_ms // 1000 // DAY_S - 1), _LAST_YEAR + 1):
+        for year in range(date_of(time_ms // 1000 // DAY_S - 1).year, _LAST_YEAR + 1):
             if window := window_from(_windows(self._name, zone, year), time_ms):
                 return window
         return None
@@ -86,15 +86,11 @@ def _days(name: str, year: int) -> frozenset[int]:
     import holidays
 
     found = holidays.country_holidays(code, subdiv=region, years=year)  # It takes a market's code too.
-    return frozenset(day.toordinal() - EPOCH_ORDINAL for day in found)
+    return frozenset(map(day_of, found))
 
 
 @lru_cache(maxsize=4096)
 def _windows(name: str, zone: str, year: int) -> list[Window]:
-    first, end = (date(one, 1, 1).toordinal() - EPOCH_ORDINAL for one in (year, year + 1))
+    first, end = day_of(date(year, 1, 1)), day_of(date(year + 1, 1, 1))
     free = cut([(first, end)], ((day, day + 1) for day in _days(name, year)))
     return [days_to_ms(days, zone) for days in free]
-
-
-def _year_of(day: int) -> int:
-    return date.fromordinal(min(day, LAST_DAY) + EPOCH_ORDINAL).year

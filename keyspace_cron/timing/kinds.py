@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from keyspace_cron.timing.cron import describe_cron, parse_cron
+from keyspace_cron.timing.cron import parse_cron
+from keyspace_cron.timing.cron.words import describe_cron
 from keyspace_cron.timing.durations import describe_duration, duration_ms
 from keyspace_cron.timing.instants import describe_instant, instant_ms
 from keyspace_cron.timing.solar import Sun, describe_solar, identify_solar

@@ -19,7 +19,7 @@ from keyspace_cron.timing.instants import LAST_MS, describe_instant, instant_ms,
 from keyspace_cron.timing.kinds import Fields, kind_of, zone_of
 from keyspace_cron.timing.wall_times import LocalRule
 from keyspace_cron.timing.windows import Window, cut, days_to_ms, window_from
-from keyspace_cron.timing.zones import EPOCH_ORDINAL
+from keyspace_cron.timing.zones import day_of
 
 _MAX_DATES_LISTED = 3
 
@@ -257,7 +257,7 @@ class Schedule:
 
 def _excluded_days(fields: Fields) -> Iterator[Window]:
     for first, last in map(parse_dates, fields.get("exclude", ())):
-        yield first.toordinal() - EPOCH_ORDINAL, last.toordinal() - EPOCH_ORDINAL + 1
+        yield day_of(first), day_of(last) + 1
 
 
 def describe(fields: Fields) -> str:

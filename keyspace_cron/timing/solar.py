@@ -3,13 +3,15 @@
 from functools import lru_cache
 from importlib.util import find_spec
 from math import degrees
+from typing import Literal, get_args
 
 from keyspace_cron.errors import MissingExtra
 from keyspace_cron.text import safe_repr
 from keyspace_cron.timing.instants import ceil_s
 from keyspace_cron.timing.zones import DAY_S, LAST_DAY
 
-EVENTS = ("dawn", "sunrise", "noon", "sunset", "dusk")
+SolarEvent = Literal["dawn", "sunrise", "noon", "sunset", "dusk"]
+EVENTS = get_args(SolarEvent)
 _TWILIGHT_ZENITH = 96.0  # Civil twilight: the sun's centre is 6 degrees below the horizon.
 _HORIZON_ZENITH = 90 + 16 / 60  # Its upper edge touches the horizon.
 _MAX_LATITUDE = 89.8  # astral's own limit; the formula divides by zero at a pole.

@@ -26,14 +26,14 @@ def days_to_ms(days: Window, zone: str) -> Window:
 def cut(windows: list[Window], gaps: Iterable[Window]) -> list[Window]:
     """What is left of some windows, in order, once the gaps are cut out."""
     left, gaps, index = [], sorted(gaps), 0
-    for from_ms, end_ms in windows:
-        while index < len(gaps) and gaps[index][0] < end_ms:
-            if from_ms < gaps[index][0]:
-                left.append((from_ms, gaps[index][0]))
-            from_ms = max(from_ms, gaps[index][1])
-            if from_ms >= end_ms:
+    for first, end in windows:
+        while index < len(gaps) and gaps[index][0] < end:
+            if first < gaps[index][0]:
+                left.append((first, gaps[index][0]))
+            first = max(first, gaps[index][1])
+            if first >= end:
                 break  # The same gap may reach into the next window.
             index += 1
-        if from_ms < end_ms:
-            left.append((from_ms, end_ms))
+        if first < end:
+            left.append((first, end))
     return left

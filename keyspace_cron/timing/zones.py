@@ -1,6 +1,7 @@
 """Time zones: their names, and their rules as spans of constant offset.
 
-An *instant* counts seconds from 1970 in UTC. A *wall* time counts them on the zone's clocks.
+An *instant* counts seconds from 1970 in UTC. A *wall* time counts them on the zone's clocks. A *day*
+counts days from 1970.
 
 The rules always come from the tzdata package. `ZoneInfo(name)` would prefer the system's, which are often
 years old, and differ between machines that run the same release.
@@ -8,7 +9,7 @@ years old, and differ between machines that run the same release.
 
 import re
 from bisect import bisect_left
-from datetime import datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from functools import cache, lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -17,8 +18,9 @@ from zoneinfo import ZoneInfo
 from keyspace_cron.text import nearest, safe_repr, squeeze
 
 DAY_S = 86_400
-EPOCH_ORDINAL = 719_163
 LAST_DAY = 2_932_896  # 9999-12-31, in days from 1970
+SAMPLE_YEARS = range(2001, 2029)  # Within these, a year and each month start on every weekday, leap or not.
+_EPOCH_ORDINAL = 719_163
 _MAX_NAME_CHARS = 100
 _BLOCK_S = 32 * DAY_S
 _ONE_S = timedelta(seconds=1)
@@ -97,6 +99,15 @@ def wall_to_instant_s(zone: str, wall_s: int) -> int:
 def instant_to_wall_s(zone: str, instant_s: int) -> int:
     """What the clocks show at an instant."""
     return instant_s + _offset_s(load_zone(zone), instant_s)
+
+
+def day_of(when: date) -> int:
+    return when.toordinal() - _EPOCH_ORDINAL
+
+
+def date_of(day: int) -> date:
+    """A day past the calendar's end gives its last date."""
+    return date.fromordinal(min(day, LAST_DAY) + _EPOCH_ORDINAL)
 
 
 def _name_of(zone: tzinfo) -> str:

@@ -67,8 +67,8 @@ async def test_any_error_comes_back_as_an_ordinary_one(threads, kind):
     assert text.endswith("raise error")
 
 
-async def test_idle_threads_leave_without_losing_a_call():
-    threads = Threads(idle_s=0.0001)
+async def test_idle_threads_leave_without_losing_a_call(threads, monkeypatch):
+    monkeypatch.setattr("keyspace_cron.targets.threads.IDLE_S", 0.0001)
     for _ in range(300):
         thread = await threads.call(threading.current_thread)
     thread.join(30)

@@ -5,11 +5,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
 
 EXIT_WAIT_S = 2
-EXIT_POLL_S = 0.005
 
 _lifelines: set[IO[bytes]] = set()  # the node's ends of the guards' pipes
 
@@ -40,12 +41,19 @@ class Guard:
         self.lifeline.close()
 
 
+async def poll_until(
+    condition: Callable[[], bool], most_s: float = EXIT_WAIT_S, every_s: float = 0.005
+) -> bool:
+    """Whether the condition came true in time."""
+    deadline_s = time.monotonic() + most_s
+    while not (is_true := condition()) and time.monotonic() < deadline_s:
+        await asyncio.sleep(every_s)
+    return is_true
+
+
 async def exit_code(process: subprocess.Popen[bytes]) -> int | None:
     """Wait for a process that is exiting. The code is None if it does not exit in time."""
-    for _ in range(int(EXIT_WAIT_S / EXIT_POLL_S)):
-        if process.poll() is not None:
-            break
-        await asyncio.sleep(EXIT_POLL_S)
+    await poll_until(lambda: process.poll() is not None)
     return process.returncode
 
 

@@ -49,14 +49,7 @@ from keyspace_cron.targets.function.calls import (
     typed,
     wrapped_coroutines,
 )
-from keyspace_cron.targets.function.guards import (
-    EXIT_POLL_S,
-    EXIT_WAIT_S,
-    Guard,
-    describe_exit,
-    exit_code,
-    reap_group,
-)
+from keyspace_cron.targets.function.guards import Guard, describe_exit, exit_code, poll_until, reap_group
 from keyspace_cron.targets.function.relay import Relay, log_levels, send_to_node
 from keyspace_cron.targets.logs import follow_records
 from keyspace_cron.targets.output import result_json
@@ -274,10 +267,7 @@ class _Child:
         self._process.kill()  # The handler may have left the group.
         await exit_code(self._process)
         await exit_code(self._guard.process)
-        for _ in range(int(EXIT_WAIT_S / EXIT_POLL_S)):
-            if not reap_group(self._guard.pid):
-                break
-            await asyncio.sleep(EXIT_POLL_S)
+        await poll_until(lambda: not reap_group(self._guard.pid))
 
     async def _receive(self, size: int) -> bytes:
         data = b""

@@ -3,7 +3,6 @@
 Each goes on to where the node's own would go, and into the output of the attempt under way.
 """
 
-import asyncio
 import contextvars
 import json
 import logging
@@ -11,11 +10,11 @@ import os
 import select
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from keyspace_cron.targets.function.guards import poll_until
 from keyspace_cron.targets.logs import add_to_output, name_run
 from keyspace_cron.targets.output import OUTPUT
 
@@ -46,11 +45,8 @@ class Relay:
 
     async def end_attempt(self) -> bool:
         """Wait for what the child has written. False means that some of it is still on its way."""
-        deadline_s = time.monotonic() + CATCH_UP_S
         try:
-            while not (has_caught_up := self._has_caught_up()) and time.monotonic() < deadline_s:
-                await asyncio.sleep(_POLL_S)
-            return has_caught_up
+            return await poll_until(self._has_caught_up, CATCH_UP_S, _POLL_S)
         finally:
             self.context = contextvars.Context()
 

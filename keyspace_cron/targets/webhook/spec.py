@@ -225,9 +225,8 @@ class Webhook(Model):
 
 
 WebhookField = Loose[Webhook | str | Mapping[str, Any] | None, Webhook | None]
-_of_url = lru_cache(maxsize=256)(
-    Webhook.parse
-)  # Many jobs have the same URL, and can share its frozen model.
+# Many jobs have the same URL, and can share its frozen model.
+_of_url = lru_cache(maxsize=256)(Webhook.parse)
 WEBHOOK = replace(
     nested(Webhook, "URL|JSON"),
     read=lambda value: (_of_url if type(value) is str and len(value) < 2000 else Webhook.parse)(value),

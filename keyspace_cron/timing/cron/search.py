@@ -16,9 +16,8 @@ from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 from keyspace_cron.timing.wall_times import WallTimes
-from keyspace_cron.timing.zones import DAY_S, EPOCH_ORDINAL, LAST_DAY
+from keyspace_cron.timing.zones import DAY_S, LAST_DAY, SAMPLE_YEARS, date_of, day_of
 
-_SAMPLE_YEARS = range(2001, 2029)  # Every month takes every shape that it can within these years.
 _ALL_YEARS = range(1970, 10_000)
 
 
@@ -63,14 +62,14 @@ class Calendar:
 
     def ever_matches(self) -> bool:
         """Whether any date matches at all. February 30 does not."""
-        shapes = (_month(year, month)[1] for year in self.years or _SAMPLE_YEARS for month in self.months)
+        shapes = (_month(year, month)[1] for year in self.years or SAMPLE_YEARS for month in self.months)
         return any(_matches(self.days, self.weekdays, self.either, shape) for shape in shapes)
 
     def months_from(self, day: int) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Each allowed month from that of `day` on: the day before its 1st, and its matching dates."""
         if day > LAST_DAY:
             return
-        start = date.fromordinal(day + EPOCH_ORDINAL)
+        start = date_of(day)
         years = self.years or _ALL_YEARS
         for year in years[bisect_left(years, start.year) :]:
             for month in self.months[bisect_left(self.months, start.month) if year == start.year else 0 :]:
@@ -92,12 +91,12 @@ def _next_day(calendar: Calendar, day: int) -> int | None:
 @lru_cache(maxsize=4096)
 def _month(year: int, month: int) -> tuple[int, Shape]:
     """The day before a month's 1st, and its shape."""
-    return date(year, month, 1).toordinal() - EPOCH_ORDINAL - 1, monthrange(year, month)
+    return day_of(date(year, month, 1)) - 1, monthrange(year, month)
 
 
 @cache
 def _sample_months() -> dict[Shape, date]:
-    return {_month(year, month)[1]: date(year, month, 1) for year in _SAMPLE_YEARS for month in range(1, 13)}
+    return {_month(year, month)[1]: date(year, month, 1) for year in SAMPLE_YEARS for month in range(1, 13)}
 
 
 @lru_cache(maxsize=8192)

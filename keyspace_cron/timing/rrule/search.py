@@ -11,7 +11,7 @@ share them.
 from bisect import bisect_left, bisect_right
 from calendar import isleap
 from collections.abc import Iterator, Sequence
-from datetime import MAXYEAR, date, datetime, time
+from datetime import MAXYEAR, date, datetime
 from functools import cache, lru_cache
 from itertools import chain, groupby, product
 from typing import NamedTuple
@@ -20,11 +20,10 @@ from keyspace_cron.timing.instants import ceil_s, instant_ms
 from keyspace_cron.timing.rrule import RRule, parse_rrule
 from keyspace_cron.timing.wall_times import WallTimes
 from keyspace_cron.timing.windows import cut, window_from
-from keyspace_cron.timing.zones import DAY_S, EPOCH_ORDINAL, LAST_DAY, instant_to_wall_s
+from keyspace_cron.timing.zones import DAY_S, LAST_DAY, SAMPLE_YEARS, date_of, day_of, instant_to_wall_s
 
 _MAX_TIMES_A_DAY = 1440
 _SEARCH_YEARS = 400  # The calendar repeats after that.
-_SAMPLE_YEARS = range(2001, 2029)  # They have every shape.
 _MAX_PERIODS = 366  # in a year
 _END_S = (LAST_DAY + 1) * DAY_S
 
@@ -81,7 +80,7 @@ class Recurrence(WallTimes):
 
     def __init__(self, rule: RRule, zone: str, start_s: int) -> None:
         self.rule, self.start_s = rule, start_s
-        start, time_s = _date_of(start_s), start_s % DAY_S
+        start, time_s = date_of(start_s // DAY_S), start_s % DAY_S
         self.days = _days(rule, start)
         self.hours = rule.numbers.get("BYHOUR", (time_s // 3600,))
         self.minutes = rule.numbers.get("BYMINUTE", (time_s // 60 % 60,))
@@ -131,9 +130,9 @@ class Recurrence(WallTimes):
 
     def _years(self, from_s: int, end_s: int) -> Iterator[_Year]:
         interval, positions, times_s = self.rule.interval, self._positions, self._times_s
-        for year in range(_date_of(from_s).year, MAXYEAR + 1):
+        for year in range(date_of(from_s // DAY_S).year, MAXYEAR + 1):
             new_year = date(year, 1, 1)
-            if (first_s := (new_year.toordinal() - EPOCH_ORDINAL) * DAY_S) >= end_s:
+            if (first_s := day_of(new_year) * DAY_S) >= end_s:
                 return
             phase = min((self._first_period - self.days.period(new_year)) % interval, _MAX_PERIODS)
             sample = _samples()[_shape(year)]
@@ -234,7 +233,7 @@ def _matches(days: Days, year: int) -> tuple[date, ...]:
             found.update(
                 rrule(
                     YEARLY,
-                    datetime.combine(date(year, 1, 1), time()),
+                    date(year, 1, 1),
                     interval=MAXYEAR,  # So it stops after this year, even if it has found nothing.
                     wkst=days.week_start,
                     # With months named, "the first Tuesday" is that of each month, and not of the year.
@@ -254,8 +253,4 @@ def _shape(year: int) -> tuple[int, bool, bool]:
 
 @cache
 def _samples() -> dict[tuple[int, bool, bool], int]:
-    return {_shape(year): year for year in _SAMPLE_YEARS}
-
-
-def _date_of(wall_s: int) -> date:
-    return date.fromordinal(min(wall_s // DAY_S, LAST_DAY) + EPOCH_ORDINAL)
+    return {_shape(year): year for year in SAMPLE_YEARS}
