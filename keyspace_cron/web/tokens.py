@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import time
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -18,6 +19,7 @@ log = logging.getLogger("keyspace_cron")
 
 MIN_NAMED_TOKEN = 16  # characters
 REREAD_S = 1
+_LONG_WORD = re.compile(rf"[^\s']{{{MIN_NAMED_TOKEN},}}")
 _MAKE_ONE = "make one with: openssl rand -hex 32"
 _FORM = 'give each holder a table like [ann], with token = "..." and role = "admin" or "reader"'
 
@@ -94,7 +96,8 @@ def _with_file(given: Holders, path: str, *, may_be_empty: bool = False) -> Hold
         entries = parse_toml(read_text(path))
     except InvalidInput as error:
         fix = _FORM if os.path.exists(path) else "give the path of a TOML file"
-        raise InvalidInput.at(where, f"{error}; {fix}") from None
+        cause = _LONG_WORD.sub("***", str(error))  # The parser quotes a key that stands twice.
+        raise InvalidInput.at(where, f"{cause}; {fix}") from None
     if not entries and not may_be_empty:
         raise InvalidInput.at(where, f"has no tokens; {_FORM}")
 
@@ -116,18 +119,23 @@ def _with_file(given: Holders, path: str, *, may_be_empty: bool = False) -> Hold
 
 def _is_no_token(name: str, entry: object) -> bool:
     """Whether a name is safe to print: it is too short to be a token, or its table has another."""
-    if not isinstance(entry, dict) or (token := str(entry.get("token", "")).strip()) == name.strip():
+    if not isinstance(entry, dict) or (token := _text_at(entry, "token")) == name.strip():
         return False
     return len(name) < MIN_NAMED_TOKEN or (len(token) >= MIN_NAMED_TOKEN and token not in name)
 
 
-def _read_entry(name: str, entry: Any) -> tuple[bytes, Viewer]:
+def _text_at(entry: dict[str, Any], key: str) -> str:
+    """Any other value counts as empty, since `str` fails on a huge integer or a deep table."""
+    return value.strip() if isinstance(value := entry.get(key), str) else ""
+
+
+def _read_entry(name: str, entry: object) -> tuple[bytes, Viewer]:
     if not isinstance(entry, dict):
         raise InvalidInput(f"is not a table; {_FORM}")
-    for key in sorted(entry.keys() - {"token", "role"}):
-        if isinstance(entry[key], dict):
+    for unknown in sorted(entry.keys() - {"token", "role"}):
+        if isinstance(entry[unknown], dict):
             raise InvalidInput('holds a table; if the name has a dot, quote it: ["ann@example.com"]')
-        shown = f" {safe_repr(key)}" if len(key) < MIN_NAMED_TOKEN else ""
+        shown = f" {safe_repr(unknown)}" if len(unknown) < MIN_NAMED_TOKEN else ""
         raise InvalidInput(f"has an unknown key{shown}; the keys are token and role")
     if "token" not in entry:
         raise InvalidInput(f"has no token; {_MAKE_ONE}")
@@ -136,7 +144,7 @@ def _read_entry(name: str, entry: Any) -> tuple[bytes, Viewer]:
         raise InvalidInput("token: variables are not filled in here; write the token itself")
     if len(token) < MIN_NAMED_TOKEN:
         raise InvalidInput(f"token: is too short, at under {MIN_NAMED_TOKEN} characters; {_MAKE_ONE}")
-    if (role := str(entry.get("role")).strip().lower()) not in ("admin", "reader"):
+    if (role := _text_at(entry, "role").lower()) not in ("admin", "reader"):
         cause = "has an unknown role" if "role" in entry else "has no role"
         raise InvalidInput(f'{cause}; write role = "admin" or role = "reader"')
     if token in name:

@@ -5,6 +5,7 @@ from keyspace_cron.web.tokens import Tokens, Viewer, digest
 
 TOKEN = "Planted0123456789"
 ANN = f'[ann]\ntoken = "{TOKEN}"\nrole = "admin"\n'
+HUGE = "0x" + "f" * 5000
 
 
 async def test_a_file_is_read_as_people_save_it_and_adds_to_the_plain_tokens(tmp_path):
@@ -41,6 +42,11 @@ async def test_a_file_is_read_as_people_save_it_and_adds_to_the_plain_tokens(tmp
         (ANN.replace("ann", TOKEN), "entry 1: has its token in its name"),
         (f'[{TOKEN}]\ntoken = "ann"\nrole = "admin"', "entry 1: token: is too short"),
         (f'{TOKEN} = "admin"', "entry 1: is not a table"),
+        (f"[{TOKEN}]\n[{TOKEN}]", "twice (at line 2"),
+        (f"ann = {{{TOKEN} = 1, {TOKEN} = 2}}", "Duplicate inline table key '***'"),
+        pytest.param(ANN.replace('"admin"', HUGE), "unknown role", id="huge role"),
+        pytest.param(ANN.replace(f'"{TOKEN}"', HUGE), "must be one line of text", id="huge token"),
+        pytest.param(ANN.replace("role", "role" + ".a" * 990), "unknown role", id="deep role"),
     ],
 )
 def test_a_broken_file_is_refused_with_its_cause_and_without_its_tokens(tmp_path, text, words):
