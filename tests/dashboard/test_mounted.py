@@ -199,6 +199,11 @@ async def test_a_redis_that_is_away_takes_only_its_own_namespace(mount, send, cl
     ]
     assert [(await send("GET", f"{base}/{path}")).status for path in paths] == [200, 200, 200, 200, 503, 404]
 
+    # Work must send its report again, but its token is unchecked, so it learns nothing of that Redis.
+    report = await send("POST", f"{base}/ns/gone/callbacks/1-1.0.{'0' * 32}/0", {})
+    assert (report.status, report.headers["Retry-After"]) == (503, "1")
+    assert (await report.json())["detail"] == "Redis is away or refuses this server; send the report again"
+
 
 async def test_one_sign_in_opens_every_namespace_and_one_sign_out_ends_it(
     mount, send, browser, client, billing

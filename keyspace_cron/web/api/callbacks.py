@@ -3,6 +3,7 @@
 import logging
 import re
 
+from keyspace_cron.errors import StoreError, StoreUnavailable
 from keyspace_cron.store.callbacks import TOKEN, awaiting_run
 from keyspace_cron.targets.output import Output
 from keyspace_cron.web.api.calls import Call, reply
@@ -17,7 +18,11 @@ async def report(call: Call) -> Response:
         raise Refusal(400, f"that is no exit status; {_HOW}")
     if call.site.is_front:  # The path names no namespace, so it gets the answer to a wrong token.
         token = ""
-    await awaiting_run(call.client.store, token.strip())  # A stranger's body is refused unread.
+    try:
+        await awaiting_run(call.client.store, token.strip())  # A stranger's body is refused unread.
+    except StoreError:
+        # Anyone can get this far, and the error has the address of Redis and what it answered.
+        raise StoreUnavailable("Redis is away or refuses this server", "send the report again") from None
     output = Output()
     async for chunk in call.request.chunks():
         output.write(chunk)
