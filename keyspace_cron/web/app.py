@@ -3,7 +3,6 @@
 import errno
 import logging
 import os
-import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
@@ -54,7 +53,6 @@ def app_for(router: Router) -> web.Application:
                 _chunks(request) if request.body_exists else None,
                 request.scheme,
                 prefix=root.canonical.removesuffix("/"),
-                max_form_bytes=request.client_max_size or sys.maxsize,
             )
         )
         return web.Response(status=response.status, headers=response.headers, body=response.body or None)

@@ -7,7 +7,6 @@ its framework's own, awaits `Router.respond`, and sends the `Response`.
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from email.message import Message
 from http.cookies import SimpleCookie
 from typing import Any
 from urllib.parse import parse_qsl
@@ -18,10 +17,9 @@ from yarl import URL
 from keyspace_cron.errors import KeyspaceCronError
 
 MIB = 1024 * 1024
-_MAX_FORM_FIELDS = 1000
+MAX_FORM_FIELDS = 1000
 _FORWARDED_HTTPS = re.compile(r'(?:^|[;,\s])proto="?https"?(?:$|[;,\s])', re.IGNORECASE)
 _VARIABLE = re.compile(r"\{\w+\}|\*$")
-_PART_NAME = re.compile(rb'; *name="?([^";\r]*)', re.IGNORECASE)
 
 
 class Refusal(KeyspaceCronError):
@@ -41,7 +39,6 @@ class Request:
     body: AsyncIterable[bytes] | None = None  # Decompressed. It raises ConnectionError if it is damaged.
     scheme: str = "http"
     prefix: str = ""  # The start of the path, such as "/cron", that the routes are mounted under.
-    max_form_bytes: int = MIB
     home: str = ""  # Among several namespaces, the link from the front page to this one, such as "ns/shop/".
     lost_slashes: bool = False  # The server has turned each %2F into a slash, and kept no original.
     context: Any = None  # What the adapter needs to find out who the application's user is.
@@ -102,10 +99,10 @@ class Request:
         except ConnectionError:
             raise Refusal(400, "the body is cut short, or does not match its Content-Encoding") from None
 
-    async def read(self, limit_bytes: int) -> bytearray:
+    async def read(self, limit_bytes: int, fix: str = "send it in parts") -> bytearray:
         """The body, which can be read once. One that is over the limit is refused without being read on."""
         body = bytearray()
-        too_large = f"the body is over the limit of {limit_bytes // MIB} MiB; send it in parts"
+        too_large = f"the body is over the limit of {limit_bytes // MIB} MiB; {fix}"
         if self.body is None:
             return body
         if int(self.headers.get("Content-Length", 0)) > limit_bytes:
@@ -117,43 +114,15 @@ class Request:
         return body
 
     async def form(self) -> MultiMapping[str]:
-        """The text fields of a posted form, with the line ends that a textarea shows."""
-        header = Message()
-        header["Content-Type"] = self.headers.get("Content-Type", "")
-        read_fields = _FORM_READERS.get(header.get_content_type())
+        """The fields of a form as our pages post it, with the line ends that a textarea shows."""
+        body = await self.read(MIB, "shorten its longest field")
         try:
-            fields = read_fields(await self.read(self.max_form_bytes), header) if read_fields else []
-        except (Refusal, ValueError, LookupError) as error:
-            if isinstance(error, Refusal) and error.status == 413:
-                raise Refusal(413, f"Maximum request body size {self.max_form_bytes} exceeded.") from None
-            raise Refusal(400, "The form could not be read.") from None
-        if len(fields) > _MAX_FORM_FIELDS:
-            raise Refusal(413, f"Maximum number of form fields {_MAX_FORM_FIELDS} exceeded.")
+            fields = parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=MAX_FORM_FIELDS)
+        except UnicodeDecodeError:
+            raise Refusal(400, "the form is not UTF-8") from None
+        except ValueError:
+            raise Refusal(413, f"the form is over the limit of {MAX_FORM_FIELDS:,} fields") from None
         return MultiDict((name, value.replace("\r\n", "\n")) for name, value in fields)
-
-
-# Both readers stop one field past the limit, so that a flood of fields cannot hold up the event loop.
-def _urlencoded_fields(body: bytearray, header: Message) -> list[tuple[str, str]]:
-    charset = header.get_content_charset("utf-8")
-    pairs = body.rstrip().decode(charset).split("&", _MAX_FORM_FIELDS + 1)[: _MAX_FORM_FIELDS + 1]
-    return parse_qsl("&".join(pairs), keep_blank_values=True, encoding=charset)
-
-
-def _multipart_fields(body: bytearray, header: Message) -> list[tuple[str, str]]:
-    """What `curl -F` sends. Files are left out."""
-    delimiter = b"\r\n--" + header.get_boundary("").encode()
-    _, *parts, _ = (b"\r\n" + body).split(delimiter, _MAX_FORM_FIELDS + 2)
-    fields = []
-    for head, _, content in (part.partition(b"\r\n\r\n") for part in parts):
-        if b"filename=" not in head:
-            fields.append((_PART_NAME.findall(head)[0].decode(), content.decode()))
-    return fields
-
-
-_FORM_READERS = {
-    "application/x-www-form-urlencoded": _urlencoded_fields,
-    "multipart/form-data": _multipart_fields,
-}
 
 
 @dataclass(slots=True)

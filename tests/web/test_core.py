@@ -82,13 +82,6 @@ async def test_a_body_is_read_no_further_than_its_limit():
     assert await anext(chunks) == b"the rest"
 
 
-async def test_a_multipart_form_gives_its_text_and_not_its_files():
-    part = b'--x\r\nContent-Disposition: form-data; name="%s"%s\r\n\r\n%s\r\n'
-    body = part % (b"a", b"", "é\r\nb".encode()) + part % (b"b", b'; filename="f"', b"\xff") + b"--x--\r\n"
-    form = await request("POST", "/", {"Content-Type": "multipart/form-data; boundary=x"}, body).form()
-    assert dict(form) == {"a": "é\nb"}
-
-
 @pytest.mark.parametrize(
     ("body", "status"),
     [(b"a=\xff", 400), (b"a=1&" * 1001, 413), (b"a=" + b"x" * MIB, 413)],

@@ -31,12 +31,12 @@ from keyspace_cron.web.api.calls import decode_json
 from keyspace_cron.web.api.resources import COLLECTIONS, JOBS, Collection
 from keyspace_cron.web.dashboard.render import FIRES, Visit, link
 from keyspace_cron.web.dashboard.repeats import Outcome, digest, once
-from keyspace_cron.web.http import Response
+from keyspace_cron.web.http import MAX_FORM_FIELDS, Response
 
 Texts = Mapping[str, str]
 
 _SUGGESTIONS = 60
-_HOSTS_TO_TICK = 500  # A form may have 1,000 fields.
+_HOSTS_TO_TICK = MAX_FORM_FIELDS // 2
 _HOW_TO_TYPE = {
     "json": "Type JSON, with text in double quotes.",
     "list": "One a line.",
