@@ -28,7 +28,7 @@ from keyspace_cron.model.targets import TARGETS
 from keyspace_cron.model.views import Pause
 from keyspace_cron.present import words
 from keyspace_cron.present.readers import for_reader
-from keyspace_cron.present.words import RUN_TONES, Tone, exact, length, relative
+from keyspace_cron.present.words import RUN_TONES, Tone, exact, relative
 from keyspace_cron.text import counted
 from keyspace_cron.timing.kinds import KINDS, kind_of
 from keyspace_cron.web.access import Site, Visitor
@@ -182,9 +182,6 @@ def templates() -> Mapping[str, Template]:
         words=words,
         counted=counted,
         kind_of=kind_of,
-        duration=length,
-        exact=exact,
-        relative=relative,
         time=_time,
         stamp=_stamp,
         strip=_strip,
