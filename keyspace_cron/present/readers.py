@@ -52,9 +52,8 @@ def _redacted(model: M, version: str) -> tuple[M, str]:
             kept = {part: getattr(real, part) for part in value if value[part] == whole.get(part)}
             changes[name] = inner.model_construct(**value | kept)
     # Our own `model_copy` checks the changes, and would refuse the masks.
-    return BaseModel.model_copy(model, update=changes), blake2s(
-        orjson.dumps(shown), digest_size=20
-    ).hexdigest()
+    copy = BaseModel.model_copy(model, update=changes)
+    return copy, blake2s(orjson.dumps(shown), digest_size=20).hexdigest()
 
 
 def _disguised(digest: str) -> str:

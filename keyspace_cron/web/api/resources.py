@@ -157,10 +157,6 @@ class Collection:
             return stored
         raise NotFound.named(self.kind, name)
 
-    async def delete_existing(self, client: Client, name: str, **options: Any) -> None:
-        if not await self.delete(client, name, **options):
-            raise NotFound.named(self.kind, name)
-
     async def list_page(self, call: Call) -> Response:
         page = await self.page(call.client, **call.options)
         return _page(call, page.items, _write_cursor(page.next))
@@ -209,7 +205,8 @@ class Collection:
     async def remove(self, call: Call) -> Response:
         is_conditional = conditions.is_conditional(call.request)
         version = (await self._expected(call, must_exist=True)).version if is_conditional else None
-        await self.delete_existing(call.client, call.name, if_version=version, **call.options)
+        if not await self.delete(call.client, call.name, if_version=version, **call.options):
+            raise NotFound.named(self.kind, call.name)
         return Response(204)
 
     def _fields(self, call: Call) -> dict[str, Any]:

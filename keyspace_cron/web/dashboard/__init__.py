@@ -126,9 +126,8 @@ async def _error(visit: Visit, status: int, title: str, detail: str, root: str =
 
 async def _no_such_page(visit: Visit, route: _Route | None, root: str) -> Response:
     """A page for a browser, and one line for any other program."""
-    status, path = 405 if route else 404, visit.request.path.removeprefix("/")
-    is_browser = "text/html" in visit.request.headers.get("Accept", "")
-    if is_browser and not path.startswith(("metrics", "openapi.json")):
+    status = 405 if route else 404
+    if "text/html" in visit.request.headers.get("Accept", ""):
         return await _error(visit, status, "Not found", "There is no page at this address.", root)
     headers = {"Allow": ",".join(route.methods)} if route else {}
     return Response.of(f"{status}: {HTTPStatus(status).phrase}".encode(), _PLAIN_TEXT, status, headers)

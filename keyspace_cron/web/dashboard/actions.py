@@ -244,12 +244,10 @@ async def _cancelled(press: Press, subject: str) -> Done:
 
 
 async def _retry(press: Press) -> Done:
-    run_id = press.given.get("run")
+    run_id, shown = press.given.get("run"), press.given.get("attempt", "0")
     if not run_id and (await press.job()).failing_cause != "failed":
         return Done("Passed over {}: the last run did not fail.", False)
-    if run_id and str((await press.client.get_run(press.name, run_id)).attempt) != press.given.get(
-        "attempt", "0"
-    ):
+    if run_id and str((await press.client.get_run(press.name, run_id)).attempt) != shown:
         raise Modified(f"that run of {press.name} has been retried already", "look at it again")
     await press.client.retry(press.name, run_id)
     return Done("Queued a retry of {}.")
@@ -257,11 +255,9 @@ async def _retry(press: Press) -> Done:
 
 async def _retry_failed(press: Press) -> Done:
     count = await press.client.retry_failed(press.name or None)
-    return (
-        Done(f"Queued a retry of {counted(count, 'job')}.")
-        if count
-        else Done("No finished job had failed.", False)
-    )
+    if not count:
+        return Done("No finished job had failed.", False)
+    return Done(f"Queued a retry of {counted(count, 'job')}.")
 
 
 async def _backfill(press: Press) -> Done:
@@ -285,21 +281,21 @@ async def _cancel_backfill(press: Press) -> Done:
 
 async def _remove(press: Press) -> Done:
     client, kind, name, given = press.client, press.kind, press.name, press.given
+    gone = Done("Passed over {}: removed already.", False)
     if kind != "job" and not await COLLECTIONS[kind].get(client, name):
-        return Done("Passed over {}: removed already.", False)
+        return gone
     options: dict[str, Any] = {"if_version": given.get(f"version {name}")}
     if kind != "job" and "with_jobs" in given:
         members = await questions.jobs_of(client, kind, name)
         if given.get("jobs", digest(members)) != digest(members):
-            raise Modified(
-                f"the jobs of {kind} {safe_repr(name)} have changed since you were asked", "look again"
-            )
+            what = f"the jobs of {kind} {safe_repr(name)} have changed since you were asked"
+            raise Modified(what, "look again")
         options |= {"with_jobs": True, "if_jobs": members}
     try:
         is_removed = await COLLECTIONS[kind].delete(client, name, **options)
     except Modified as error:
         raise Modified(error.what, "look at it again") from None
-    return Done("Removed {}.") if is_removed else Done("Passed over {}: removed already.", False)
+    return Done("Removed {}.") if is_removed else gone
 
 
 # For each verb, what does it and the kinds of record that it is for.

@@ -99,10 +99,8 @@ class Timeline(NamedTuple):
 def timeline(run: RunDetails, now: datetime) -> Timeline:
     """From the first attempt's start to the last one's end, so that the waits between them show as gaps."""
     times = [(attempt.started_at, attempt.finished_at or now) for attempt in run.attempts]
-    start, end = (
-        min((began for began, _ in times), default=now),
-        max((ended for _, ended in times), default=now),
-    )
+    start = min((began for began, _ in times), default=now)
+    end = max((ended for _, ended in times), default=now)
     whole = max(end - start, _MS)
     spans = []
     for began, ended in times:
