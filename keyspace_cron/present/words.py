@@ -38,6 +38,7 @@ _ACTIONS = {
     "retry": "retried",
     "backfill": "backfilled",
 }
+_HOST_ACTIONS = _ACTIONS | {"pause": "disabled", "resume": "enabled"}
 
 
 def first_line(text: str) -> str:
@@ -154,7 +155,8 @@ def undelivered(notice: Undelivered, now: datetime) -> str:
 def change(entry: AuditEntry) -> str:
     """What an entry's actor did, such as "paused job digest". An action of a later release keeps its name."""
     subject = f"{entry.kind} {entry.subject}" if entry.count == 1 else entry.subject
-    return f"{_ACTIONS.get(entry.action, entry.action)} {subject}"
+    verbs = _HOST_ACTIONS if entry.kind == "host" else _ACTIONS
+    return f"{verbs.get(entry.action, entry.action)} {subject}"
 
 
 def change_details(entry: AuditEntry) -> str:

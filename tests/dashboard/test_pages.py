@@ -111,6 +111,7 @@ async def test_pauses_say_whose_they_are_and_when_they_end(admin, client):
     await admin.act("host", "disable", "h")
     assert "Its host was disabled by" in await admin.get("jobs")
     await admin.act("host", "enable", "h")
+    assert re.search("enabled host h .* disabled host h .* paused group g", await admin.get("audit"))
     assert (await client.get("j")).pause is None
 
 
