@@ -197,7 +197,7 @@ class Model(BaseModel):
                         label = about.label or name.replace("_", " ").capitalize()
                         abouts[name] = replace(about, label=label)
                         types[name] = field_type, None
-                        if field.default_factory_takes_validated_data:
+                        if field.default_factory and about.default is None:  # It is no list or dict.
                             makers[name] = field.default_factory
                         elif not about.required:
                             types[name] = field_type, field.get_default(call_default_factory=True)
