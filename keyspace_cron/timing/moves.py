@@ -26,7 +26,7 @@ class Moved(WallTimes):
         self.fixed = times.fixed
         self._times = times
         self.step = {"previous": -1, "next": 1}[direction]
-        self._open_days = cut([(-1, LAST_DAY + 1)], excluded)
+        self._open_days = cut([(-_MAX_MOVE_DAYS, LAST_DAY + 1)], excluded)
         self._holidays = holidays
 
     def next_wall_s(self, wall_s: int) -> int | None:

@@ -190,6 +190,11 @@ def test_a_count_that_outlasts_the_calendar_takes_a_step_for_each_year(monkeypat
     assert len(steps) < 30_000
 
 
+def test_fires_from_before_1970_are_not_moved_as_if_their_dates_were_excluded():
+    moved = job("DTSTART:19690328T230000 FREQ=YEARLY", timezone="Etc/GMT+12", on_excluded="next")
+    assert f"{moved.upcoming(datetime(1970, 1, 1, tzinfo=UTC), 1)[0]:%Y-%m-%d}" == "1970-03-28"
+
+
 def test_where_dateutil_departs_from_the_rfc():
     assert fires("DTSTART:20270301 RRULE:FREQ=MONTHLY;BYDAY=MO,1TU", 3, "%d") == ["01", "02", "08"]
     # The start is a Wednesday, and the week's first weekday was before it.
