@@ -18,10 +18,8 @@ class _Stopped(BaseException):
 
 def main() -> None:
     gc.disable()  # Imports make no garbage. `app` turns the collector on again once the command is loaded.
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # Like stderr, it then takes any text in any locale.
+    if isinstance(sys.stdout, TextIOWrapper):  # Like stderr, it must take any text in any locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if sys.argv[1:2] in (["run"], ["serve"]):
             for number in STOP_SIGNALS:

@@ -10,17 +10,9 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, BinaryIO, cast
 
-from keyspace_cron.cli import output
+from keyspace_cron.cli import output, parameters
 from keyspace_cron.cli.parameters import Json, Yes, argument, connected, flag, option, split_commas
-from keyspace_cron.cli.sources import (
-    Agent,
-    Crontabs,
-    DefaultNotify,
-    DefaultTimezone,
-    SystemCrontabs,
-    all_sources,
-    read_notify,
-)
+from keyspace_cron.cli.sources import SourceOptions
 from keyspace_cron.declare.agents import new_host, read_agent
 from keyspace_cron.declare.defaults import Defaults
 from keyspace_cron.declare.jobfile import read_job_file
@@ -156,23 +148,20 @@ def _open_output(name: str) -> Iterator[BinaryIO]:
             os.unlink(draft)
 
 
+@parameters.with_option_sets
 def check(
+    declared: SourceOptions,
     files: Annotated[
         list[str] | None, argument("FILE", "Job files or exports; or whatever `run` takes.")
     ] = None,
-    crontabs: Crontabs = None,
-    system_crontabs: SystemCrontabs = None,
-    agent: Agent = None,
-    default_timezone: DefaultTimezone = None,
-    default_notify: DefaultNotify = None,
     as_json: Json = False,
 ) -> None:
     """Check job files and crontabs together, and show when each job would fire. Python files are imported."""
     sys.path.insert(0, os.getcwd())
-    if not (sources := all_sources(files, crontabs, system_crontabs)):
+    if not (sources := declared.sources(files)):
         raise InvalidInput("there is nothing to check; name a job file, or give --crontab FILE")
-    agent = read_agent(agent)
-    found = load_sources(sources, Defaults(default_timezone, read_notify(default_notify)), agent)
+    agent = read_agent(declared.agent)
+    found = load_sources(sources, Defaults(declared.default_timezone, declared.notify()), agent)
     definitions, now = found.definitions, datetime.now(UTC)
     _check_references(definitions, agent)
     jobs, groups, hosts = definitions.jobs, definitions.groups, definitions.hosts

@@ -2,15 +2,16 @@
 
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
+
+import typer
 
 from keyspace_cron.cli import output, parameters
 from keyspace_cron.cli.parameters import (
-    Hold,
     Json,
     Name,
+    PauseOptions,
     Reason,
-    Until,
     Yes,
     connected,
     flag,
@@ -25,9 +26,8 @@ from keyspace_cron.model.host import Host
 from keyspace_cron.model.views import StoredGroup, StoredHost
 from keyspace_cron.present.documents import document
 from keyspace_cron.present.words import agent_states, describe_target, length, paused
+from keyspace_cron.store.groups import Kind
 from keyspace_cron.text import counted
-
-Kind = Literal["group", "host"]
 
 groups = subcommands("group", "Groups: jobs that share a target, policies, limits and one pause switch.")
 hosts = subcommands("host", "Hosts: named machines that jobs are aimed at.")
@@ -95,16 +95,9 @@ async def set_group(
 
 @groups.command("pause")
 @connected
-async def pause_group(
-    client: Client,
-    name: Name,
-    until: Until = None,
-    hold: Hold = False,
-    reason: Reason = None,
-    as_json: Json = False,
-) -> None:
+async def pause_group(client: Client, name: Name, how: PauseOptions, as_json: Json = False) -> None:
     """Pause all of a group's jobs."""
-    await client.pause_group(name, until=until, hold=hold, reason=reason)
+    await client.pause_group(name, **how._asdict())
     stored, text = await _read_back(client, "group", name), f"group {name}: paused"
     if isinstance(stored, StoredGroup):
         text = f"group {name}, with {counted(stored.jobs, 'job')}: {paused(stored.pause, await client.now())}"
@@ -117,15 +110,6 @@ async def resume_group(client: Client, name: Name, as_json: Json = False) -> Non
     """End a group's pause."""
     await client.resume_group(name)
     await _report(client, "group", name, "resumed", as_json)
-
-
-@groups.command("remove")
-@connected
-async def remove_group(
-    client: Client, name: Name, with_jobs: WithJobs = False, yes: Yes = False, as_json: Json = False
-) -> None:
-    """Remove a group. One in use is refused, unless its jobs go with it."""
-    await _remove(client, "group", name, with_jobs, yes, as_json)
 
 
 @hosts.command("list")
@@ -193,13 +177,25 @@ async def resume_host(client: Client, name: Name, as_json: Json = False) -> None
     await _report(client, "host", name, "enabled", as_json)
 
 
-@hosts.command("remove")
-@connected
-async def remove_host(
-    client: Client, name: Name, with_jobs: WithJobs = False, yes: Yes = False, as_json: Json = False
-) -> None:
-    """Remove a host. One in use is refused, unless its jobs go with it."""
-    await _remove(client, "host", name, with_jobs, yes, as_json)
+def _add_remove(commands: typer.Typer, kind: Kind) -> None:
+    summary = f"Remove a {kind}. One in use is refused, unless its jobs go with it."
+
+    @commands.command("remove", help=summary)
+    @connected
+    async def remove(
+        client: Client, name: Name, with_jobs: WithJobs = False, yes: Yes = False, as_json: Json = False
+    ) -> None:
+        stored = await _get(client, kind, name) if with_jobs and not yes else None
+        if stored and stored.jobs > output.MANY_JOBS:
+            output.confirm(f"Remove {kind} {name} and its {counted(stored.jobs, 'job')}?")
+        delete = client.delete_group if kind == "group" else client.delete_host
+        if not await delete(name, with_jobs=with_jobs):
+            raise NotFound.named(kind, name)
+        output.answer(as_json, {"removed": [name]}, f"{kind} {name}: removed")
+
+
+_add_remove(groups, "group")
+_add_remove(hosts, "host")
 
 
 def _cleared(unset: list[str] | None) -> dict[str, Any]:
@@ -224,13 +220,3 @@ async def _read_back(client: Client, kind: Kind, name: str) -> object:
 
 async def _report(client: Client, kind: Kind, name: str, what: str, as_json: bool) -> None:
     output.answer(as_json, await _read_back(client, kind, name), f"{kind} {name}: {what}")
-
-
-async def _remove(client: Client, kind: Kind, name: str, with_jobs: bool, yes: bool, as_json: bool) -> None:
-    stored = await _get(client, kind, name) if with_jobs and not yes else None
-    if stored and stored.jobs > output.MANY_JOBS:
-        output.confirm(f"Remove {kind} {name} and its {counted(stored.jobs, 'job')}?")
-    delete = client.delete_group if kind == "group" else client.delete_host
-    if not await delete(name, with_jobs=with_jobs):
-        raise NotFound.named(kind, name)
-    output.answer(as_json, {"removed": [name]}, f"{kind} {name}: removed")

@@ -120,25 +120,22 @@ def _node_table(
     title: str, found: list[Node], now: datetime
 ) -> tuple[output.Row, Callable[[Node], output.Row]]:
     """The headings, and what makes a row. There is a column for agents only if there are any."""
-    if any(node.agent for node in found):
-        return (title, "AGENT OF", *_NODE_FACTS), lambda node: (
+    has_agents = any(node.agent for node in found)
+
+    def row(node: Node) -> output.Row:
+        return (
             node.name,
-            node.agent or "-",
-            *_node_facts(node, now),
+            *([node.agent or "-"] if has_agents else []),
+            words.node_state(node),
+            words.length(now - node.started_at),
+            f"{node.running}/{node.concurrency}",
+            f"{node.loop_lag_ms:.0f}ms",
+            node.events + (f" (resubscribed {node.resubscribes}x)" if node.resubscribes else ""),
+            words.some(sorted(node.handlers)) or "-",
+            words.paused(node.pause, now) if node.pause else "",
         )
-    return (title, *_NODE_FACTS), lambda node: (node.name, *_node_facts(node, now))
 
-
-def _node_facts(node: Node, now: datetime) -> output.Row:
-    return (
-        words.node_state(node),
-        words.length(now - node.started_at),
-        f"{node.running}/{node.concurrency}",
-        f"{node.loop_lag_ms:.0f}ms",
-        node.events + (f" (resubscribed {node.resubscribes}x)" if node.resubscribes else ""),
-        words.some(sorted(node.handlers)) or "-",
-        words.paused(node.pause, now) if node.pause else "",
-    )
+    return (title, *(["AGENT OF"] if has_agents else []), *_NODE_FACTS), row
 
 
 @nodes.command("pause")

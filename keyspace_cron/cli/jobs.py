@@ -3,15 +3,13 @@
 import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from keyspace_cron.cli import output, parameters
 from keyspace_cron.cli.parameters import (
-    Hold,
     JobId,
     Json,
-    Reason,
-    Until,
+    PauseOptions,
     Yes,
     argument,
     connected,
@@ -34,16 +32,20 @@ from keyspace_cron.text import counted, nearest
 from keyspace_cron.timing.instants import from_ms
 from keyspace_cron.timing.kinds import SCHEDULE_FIELDS
 
-InGroup = Annotated[str | None, option("NAME", "Only the jobs of this group.", "--group")]
-OnHost = Annotated[str | None, option("NAME", "Only the jobs aimed at this host.", "--host")]
-InState = Annotated[str | None, option("STATE", "Such as failing, paused, running or finished.", "--state")]
-Search = Annotated[str | None, option("TEXT", "Only the jobs with this in their id.", "--search", "-q")]
-
 _JOB_HEADINGS = ("ID", "STATE", "NEXT", "LAST RUN", "LAST SUCCESS", "TARGET", "SCHEDULE")
 # `show` gives these fields a line each. It tells the others as the schedule or among the settings.
 _OWN_LINES = [name for name in Job.model_fields if name not in (*SCHEDULE_FIELDS, *Inheritable.model_fields)]
 _JOB_SOURCES = {"client": "added", "file": "applied or synced", "declared": "declared by a node"}
 _SETTING_SOURCES = {"job": "", "group": " (from the group)", "default": " (default)"}
+
+
+class _Filters(NamedTuple):
+    group: Annotated[str | None, option("NAME", "Only the jobs of this group.", "--group")] = None
+    host: Annotated[str | None, option("NAME", "Only the jobs aimed at this host.", "--host")] = None
+    state: Annotated[
+        str | None, option("STATE", "Such as failing, paused, running or finished.", "--state")
+    ] = None
+    q: Annotated[str | None, option("TEXT", "Only the jobs with this in their id.", "--search", "-q")] = None
 
 
 @connected
@@ -99,22 +101,15 @@ async def _warn_of_unknown_handler(client: Client, handler: str) -> None:
 
 
 @connected
-async def list_jobs(
-    client: Client,
-    group: InGroup = None,
-    host: OnHost = None,
-    state: InState = None,
-    search: Search = None,
-    as_json: Json = False,
-) -> None:
+async def list_jobs(client: Client, filters: _Filters, as_json: Json = False) -> None:
     """List jobs, in order of id."""
 
     def row(stored: StoredJob) -> output.Row:
         return _job_row(stored, from_ms(client.store.clock.now_ms()))  # A long list takes seconds to read.
 
     await client.now()  # This sets that clock by Redis's.
-    jobs = client.jobs(group=group, host=host, state=state, q=search)
-    nothing = "No job matches" if group or host or state or search else "There are no jobs"
+    jobs = client.jobs(**filters._asdict())
+    nothing = "No job matches" if any(filters) else "There are no jobs"
     if_empty = f"{nothing} in namespace {client.namespace}."
     await output.print_listing(jobs, as_json, _JOB_HEADINGS, row, if_empty)
 
@@ -226,16 +221,9 @@ async def _setting_facts(client: Client, job: Job) -> dict[str, str]:
 
 
 @connected
-async def pause(
-    client: Client,
-    id: JobId,
-    until: Until = None,
-    hold: Hold = False,
-    reason: Reason = None,
-    as_json: Json = False,
-) -> None:
+async def pause(client: Client, id: JobId, how: PauseOptions, as_json: Json = False) -> None:
     """Skip a job's fires until it is resumed. A one-off waits instead."""
-    await client.pause(id, until=until, hold=hold, reason=reason)
+    await client.pause(id, **how._asdict())
     stored = await existing_job(client, id)
     _report(stored, as_json, f"{id}: {words.paused(stored.pause, await client.now())}")
 
@@ -263,21 +251,17 @@ async def skip(client: Client, id: JobId, as_json: Json = False) -> None:
 @connected
 async def remove(
     client: Client,
+    filters: _Filters,
     ids: Annotated[list[str] | None, argument("ID", "The jobs. Or choose them with the options.")] = None,
-    group: InGroup = None,
-    host: OnHost = None,
-    state: InState = None,
-    search: Search = None,
     every_job: Annotated[bool, flag("Every job of the namespace.", "--all")] = False,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     """Remove jobs, with their waiting runs and history. An attempt under way goes on."""
     # A blank filter is a script's unset variable, and must not widen the choice.
-    filters = [value for value in (group, host, state, search) if value is not None]
-    if not all(map(str.strip, filters)):
+    if any(value is not None and not value.strip() for value in filters):
         raise InvalidInput("a filter is empty; give it a value, or leave it out")
-    if bool(ids) == bool(filters or every_job):
+    if bool(ids) == (any(filters) or every_job):
         raise InvalidInput(
             "name the jobs by id, or else choose them with --group, --host, --state, -q or --all"
         )
@@ -287,8 +271,7 @@ async def remove(
             await existing_job(client, id, history=0)
         await check_removal(client.store, chosen)
     else:
-        matches = client.jobs(group=group, host=host, state=state, q=search, history=0)
-        chosen = [stored.id async for stored in matches]
+        chosen = [stored.id async for stored in client.jobs(**filters._asdict(), history=0)]
     if not yes and len(chosen) > (output.MANY_JOBS if ids else 1):
         output.confirm(f"Remove {counted(len(chosen), 'job')} ({words.some(chosen, 3)})?")
     removed = [id for id in chosen if await client.delete(id)] if ids else await client.delete_many(chosen)

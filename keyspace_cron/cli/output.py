@@ -35,14 +35,8 @@ TONE_COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 _MEASURED_ROWS = 250  # Widths come from the first rows. A longer cell further down shifts its own line.
 _COLOURED = ("STATE", "STATUS", "LAST RUN")
 _PROSE = ("SCHEDULE", "DETAIL", "HANDLERS", "DESCRIPTION")  # Unlike names, these may be cut to fit.
-_MINOR = (
-    "TARGET",
-    "LAST SUCCESS",
-    "LATE",
-    "NODE",
-    "ATTEMPT",
-    "TOOK",
-)  # A narrow terminal hides these, in order.
+# A narrow terminal hides these, in order.
+_MINOR = ("TARGET", "LAST SUCCESS", "LATE", "NODE", "ATTEMPT", "TOOK")
 _NARROWEST = 20
 
 

@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from keyspace_cron.store.redis.private import PrivateRedis
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 PRIVATE_NAMESPACE = "default"
 
 
@@ -44,14 +46,30 @@ def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
 
 
-def _keyword(name: str, annotation: object, default: object = None) -> Parameter:
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+def _keyword(name: str, annotation: object) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _set_parameters(function: Callable[..., Any], parameters: list[Parameter]) -> None:
     """Typer reads a command's options from its signature, so that is where shared ones are added."""
     function.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+
+
+def with_option_sets(function: Callable[..., T]) -> Callable[..., T]:
+    """Let commands share options: a parameter whose type is a NamedTuple stands for that tuple's fields."""
+    own = signature(function).parameters.values()
+    sets = {one.name: one.annotation for one in own if hasattr(one.annotation, "_fields")}
+
+    @wraps(function)
+    def command(*args: Any, **options: Any) -> T:
+        for name, kind in sets.items():
+            options[name] = kind(*map(options.pop, kind._fields))
+        return function(*args, **options)
+
+    parts = (signature(one.annotation).parameters.values() if one.name in sets else [one] for one in own)
+    _set_parameters(command, [one.replace(kind=Parameter.KEYWORD_ONLY) for part in parts for one in part])
+    return command
 
 
 def split_commas(values: list[str] | None) -> list[str]:
@@ -75,12 +93,18 @@ PasswordPath = Annotated[
 AllowEviction = Annotated[bool, flag("Accept a Redis that may evict jobs when full.", "--allow-eviction")]
 Json = Annotated[bool, flag("Print JSON.", "--json")]
 Yes = Annotated[bool, flag("Do not ask before removing many jobs.", "--yes", "-y")]
-Until = Annotated[str | None, option("WHEN", "Resume at a time (2030-01-31T18:00Z) or after 2h.", "--until")]
-Hold = Annotated[bool, flag("On resume, run once each job that was due meanwhile.", "--hold")]
 Reason = Annotated[str | None, option("TEXT", "Why, for whoever finds it paused.", "--reason")]
 Limit = Annotated[int | None, option("N", "At most this many.", "--limit", "-n")]
 Name = Annotated[str, argument("NAME", "Its name.")]
 JobId = Annotated[str, argument("ID", "The job's id.")]
+
+
+class PauseOptions(NamedTuple):
+    until: Annotated[
+        str | None, option("WHEN", "Resume at a time (2030-01-31T18:00Z) or after 2h.", "--until")
+    ] = None
+    hold: Annotated[bool, flag("On resume, run once each job that was due meanwhile.", "--hold")] = False
+    reason: Reason = None
 
 
 class Location(NamedTuple):
@@ -133,31 +157,28 @@ def locate_redis(
 
 def connected(function: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., int | None]:
     """Make a command of `async def function(client, ...)`, with the options that say where Redis is."""
+    function = with_option_sets(function)
 
-    async def call(location: Location, allow_eviction: bool, options: dict[str, Any]) -> int | None:
-        client = location.client(allow_eviction)
+    async def call(client: "Client", options: dict[str, Any]) -> int | None:
         try:  # It connects on first use, so bad input is reported as such even while Redis is away.
             return await function(client, **options)
         finally:
             await client.close()
 
     def command(
-        redis: str | None,
-        namespace: str | None,
-        password_file: str | None,
-        allow_eviction: bool,
+        *,
+        redis: Redis = None,
+        namespace: Namespace = None,
+        password_file: PasswordPath = None,
+        allow_eviction: AllowEviction = False,
         **options: Any,
     ) -> int | None:
         with locate_redis(redis, namespace, password_file) as location:
-            return uvloop.run(call(location, allow_eviction, options))
+            return uvloop.run(call(location.client(allow_eviction), options))
 
     _, *own = signature(function).parameters.values()
-    where = [
-        _keyword("redis", Redis),
-        _keyword("namespace", Namespace),
-        _keyword("password_file", PasswordPath),
-    ]
-    _set_parameters(command, [*own, *where, _keyword("allow_eviction", AllowEviction, False)])
+    *where, _ = signature(command).parameters.values()
+    _set_parameters(command, [*own, *where])
     command.__doc__ = function.__doc__
     return command
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from secrets import token_urlsafe
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import uvloop
 
@@ -26,15 +26,7 @@ from keyspace_cron.cli.parameters import (
     option,
 )
 from keyspace_cron.cli.run_log import RunLog, open_run_log
-from keyspace_cron.cli.sources import (
-    Agent,
-    Crontabs,
-    DefaultNotify,
-    DefaultTimezone,
-    SystemCrontabs,
-    all_sources,
-    read_notify,
-)
+from keyspace_cron.cli.sources import SourceOptions
 from keyspace_cron.client.client import Client
 from keyspace_cron.declare.sources import setup_django
 from keyspace_cron.errors import InvalidInput, StoreError, StoreRefused
@@ -50,29 +42,34 @@ _EXIT_S = 3  # how long a stopped node's process waits for the threads and tasks
 _ADDRESS = re.compile(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 _HTTP_HELP = "Serve the API and the dashboard here. The host defaults to 127.0.0.1."
 _Start = Callable[[AsyncExitStack], Awaitable[None]]
-Token = Annotated[str | None, option("TOKEN", "For HTTP. Default: a new one, printed as a link.", "--token")]
-ReadToken = Annotated[str | None, option("TOKEN", "A second token, which can only read.", "--read-token")]
-TokenFile = Annotated[
-    str | None, option("FILE", "Named tokens, for the audit to tell apart.", "--token-file")
-]
 LogFormat = Annotated[str, option("text|json", "Default: text.", "--log-format")]
+
+
+class _TokenOptions(NamedTuple):
+    token: Annotated[
+        str | None, option("TOKEN", "For HTTP. Default: a new one, printed as a link.", "--token")
+    ] = None
+    read_token: Annotated[
+        str | None, option("TOKEN", "A second token, which can only read.", "--read-token")
+    ] = None
+    token_file: Annotated[
+        str | None, option("FILE", "Named tokens, for the audit to tell apart.", "--token-file")
+    ] = None
 
 
 class _Site:
     """Where the API and the dashboard are served, and the tokens that they accept."""
 
-    def __init__(
-        self, address: str, token: str | None, read_token: str | None, token_file: str | None
-    ) -> None:
+    def __init__(self, address: str, given: _TokenOptions) -> None:
         from keyspace_cron.web.tokens import Tokens
 
         match = _ADDRESS.fullmatch(address.strip())
         if not match or int(match[3]) > 65535:
             raise InvalidInput(f"--http: {safe_repr(address)} will not do; write 8080 or 0.0.0.0:8080")
         self.host, self.port = match[1] or match[2] or "127.0.0.1", int(match[3])
-        self.read_token = read_token or None
-        is_given = token or token_file is not None
-        self.tokens = Tokens(token or None, self.read_token, token_file) if is_given else None
+        self.read_token = given.read_token or None
+        is_given = given.token or given.token_file is not None
+        self.tokens = Tokens(given.token or None, self.read_token, given.token_file) if is_given else None
 
     async def open(
         self, stack: AsyncExitStack, location: Location, clients: list[Client], node: Scheduler | None = None
@@ -92,15 +89,13 @@ class _Site:
         return login_link(base_url, own) if own else base_url
 
 
+@parameters.with_option_sets
 def run(
+    *,
     sources: Annotated[
         list[str] | None, argument("SOURCE", "Python files, modules, job files and folders of them.")
     ] = None,
-    crontabs: Crontabs = None,
-    system_crontabs: SystemCrontabs = None,
-    agent: Agent = None,
-    default_timezone: DefaultTimezone = None,
-    default_notify: DefaultNotify = None,
+    declared: SourceOptions,
     redis: Redis = None,
     namespace: Namespace = None,
     password_file: PasswordPath = None,
@@ -108,9 +103,7 @@ def run(
     public_url: Annotated[
         str | None, option("URL", "Where work that reports back reaches --http.", "--public-url")
     ] = None,
-    token: Token = None,
-    read_token: ReadToken = None,
-    token_file: TokenFile = None,
+    tokens: _TokenOptions,
     name: Annotated[str | None, option("NAME", "This node's name. Default: machine-pid.", "--name")] = None,
     concurrency: Annotated[int, option("N", "The most runs at once. Default: 1000.", "--concurrency")] = 1000,
     lease: Annotated[
@@ -133,7 +126,7 @@ def run(
     if os.getpid() == 1:
         fork_under_init()
     with open_run_log(log_format) as log:
-        site = None if http is None else _Site(http, token, read_token, token_file)
+        site = None if http is None else _Site(http, tokens)
         sys.path.insert(0, os.getcwd())
         if django:
             setup_django(django)
@@ -141,11 +134,11 @@ def run(
             node = Scheduler(
                 location.url,
                 namespace=location.namespace,
-                sources=all_sources(sources, crontabs, system_crontabs),
-                default_timezone=default_timezone,
-                default_notify=read_notify(default_notify),
+                sources=declared.sources(sources),
+                default_timezone=declared.default_timezone,
+                default_notify=declared.notify(),
                 name=name,
-                agent=agent,
+                agent=declared.agent,
                 public_url=public_url,
                 concurrency=concurrency,
                 lease=lease,
@@ -164,16 +157,16 @@ def run(
             _stay_up(partial(_start_node, log, location, site, node), partial(log.tell, stopping), node.hurry)
 
 
+@parameters.with_option_sets
 def serve(
+    *,
     redis: Redis = None,
     namespaces: Annotated[
         list[str] | None, option("A,B", "One or several. Required with a Redis URL.", "--namespace")
     ] = None,
     password_file: PasswordPath = None,
     http: Annotated[str, option("[HOST:]PORT", "Default: 127.0.0.1:8080.", "--http")] = "8080",
-    token: Token = None,
-    read_token: ReadToken = None,
-    token_file: TokenFile = None,
+    tokens: _TokenOptions,
     allow_eviction: AllowEviction = False,
     log_format: LogFormat = "text",
 ) -> None:
@@ -181,7 +174,7 @@ def serve(
     from keyspace_cron.web.routing import listed
 
     with open_run_log(log_format) as log:
-        site = _Site(http, token, read_token, token_file)
+        site = _Site(http, tokens)
         names = parameters.split_commas(namespaces) or namespaces or []
         with parameters.locate_redis(redis, next(iter(names), None), password_file, create=True) as location:
             places = [location._replace(namespace=name) for name in names] or [location]
