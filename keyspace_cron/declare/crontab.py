@@ -7,11 +7,13 @@ its line, and a message says where a mistake is without quoting it.
 import os
 import pwd
 import re
+import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -36,6 +38,9 @@ _UNLIKE_CRON = (
 _ID_COMMENT = re.compile(r"#\s*id\s*:(.*)", re.IGNORECASE)
 _COMMENTED_OUT_JOB = re.compile(r"[#\s]+(?:@\w+\s|(?:[*0-9]\S*\s+){3})")
 _ASSIGNMENT = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=(.*)""")
+# Pasted text brings dashes, stars and characters with no width, which look right on the screen.
+_LOOKALIKE = re.compile(r"[^\w -~]")
+_USER = re.compile(r"[\w.-]{1,32}", re.ASCII)  # Any other word may hold a password.
 _UP_TO_PERCENT = re.compile(r"(?:\\.?|[^\\%])*+")
 # A word of the shell whose end is certain. One with a substitution in it may go on past a blank.
 _WORD = r"""(?:\$\{\w+\}|\\.|'[^'\\]*'|"(?:\$\{\w+\}|[^"\\`({\[])*+"|[^ \t'"\\`;&|<>(){}\[])++"""
@@ -67,6 +72,8 @@ class CrontabReader:
         self._defaults = defaults
         self._notes = notes
         notes.append(_UNLIKE_CRON)
+        # Looking a user up may ask a server, so it is not done for each line.
+        self._account, self._is_only_a_user = cache(_account), cache(_is_only_a_user)
         self._repeats = Counter[str]()
         self._place = ""
         self._variables: dict[str, str] = {}
@@ -139,21 +146,29 @@ class CrontabReader:
         id, self._id = self._id, None
         count = 1 if line.startswith("@") else len(FIELDS)
         words = line.split(maxsplit=count)
+        if odd := _LOOKALIKE.search("".join(words[:count])):
+            raise ValueError(f"has the character U+{ord(odd[0]):04X} in its schedule; retype or remove it")
         cron, text = from_debian(words[:count]), "".join(words[count:])
         name, text = _split_word(text) if system else ("", text)
         command, stdin = _split_stdin(text)
-        if is_sixth_field(name or _split_word(text)[0]) and count == len(FIELDS):
+        first_word = name or _split_word(text)[0]
+        if is_sixth_field(first_word) and count == len(FIELDS):
             raise ValueError("has a sixth field; a crontab has five, so use a job file for seconds or years")
         if not command.strip():
             raise ValueError(f"has no command; write {'a user and then ' * system}one after the schedule")
         if command.startswith("-"):
             raise ValueError("the command starts with an option, such as cronie's -n; remove it")
-        env = self._environment(name)
+        home, login = self._account(name)
+        # This is what cron sets. The rest comes from the node, PATH included, as a container needs.
+        env = {"SHELL": "/bin/sh", "HOME": home} | self._variables | ({"LOGNAME": login} if login else {})
         # A named line counts as a repeat too, so that naming it leaves the ids of the others alone.
         generated = self._new_id(_program(command), f"{name}\n{text.rstrip()}")
         id = id or generated
         if cron is None:
             self._note(f"its date never comes, so {id} runs only when it is triggered")
+        if not system and self._is_only_a_user(first_word, env.get("PATH")):
+            fix = "if the file has a user column, give it to --system-crontab"
+            self._note(f"{first_word!r} is a user, and no program; {fix}")
         if stdin:
             self._note("the text after % is the command's input; for a plain %, write \\%")
         if not (has_home := os.access(os.path.join(env["HOME"], "."), os.X_OK)):
@@ -168,13 +183,6 @@ class CrontabReader:
         id = f"{program}-{sha256(user_and_command.encode()).hexdigest()[:6]}"
         self._repeats[id] += 1
         return id if self._repeats[id] == 1 else f"{id}-{self._repeats[id]}"
-
-    def _environment(self, user: str) -> dict[str, str]:
-        """What cron sets. The rest comes from the node, PATH included, as a container needs."""
-        home = _home_of(user) if user else os.path.expanduser("~")
-        with suppress(KeyError):  # A container may run under a number that has no name.
-            user = user or pwd.getpwuid(os.geteuid()).pw_name
-        return {"SHELL": "/bin/sh", "HOME": home} | self._variables | ({"LOGNAME": user} if user else {})
 
     def _find_default_zone(self) -> str:
         if not self._default_zone:
@@ -226,12 +234,28 @@ def _program(command: str) -> str:
     return name if re.fullmatch(r"\w[\w.+-]{0,59}", name) else "command"
 
 
-def _home_of(user: str) -> str:
+def _is_only_a_user(word: str, path: str | None) -> bool:
+    """Some users have the name of a program, such as `mail` and `sync`."""
+    if not _USER.fullmatch(word):
+        return False
     try:
-        return pwd.getpwnam(user).pw_dir
+        pwd.getpwnam(word)
+    except KeyError:
+        return False
+    return not shutil.which(word, path=path)
+
+
+def _account(user: str) -> tuple[str, str]:
+    """The home and the name of a user, or with no user, those of this process."""
+    if not user:
+        with suppress(KeyError):  # A container may run under a number that has no name.
+            user = pwd.getpwuid(os.geteuid()).pw_name
+        return os.path.expanduser("~"), user
+    try:
+        return pwd.getpwnam(user).pw_dir, user
     except KeyError:
         # If the file has no user column, this is the start of the command.
-        who = repr(user) if re.fullmatch(r"[\w.-]{1,32}", user) else "the word after the schedule"
+        who = repr(user) if _USER.fullmatch(user) else "the word after the schedule"
         fix = "create the user, or if the file has no user column, give it to --crontab"
         raise ValueError(f"{who} is not a user of this machine; {fix}") from None
 

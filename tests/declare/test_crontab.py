@@ -207,6 +207,9 @@ def test_any_schedule_fires_when_it_would_under_debians_cron(load):
         ("0 0 * * * 2030 x", "sixth field"),
         (f"0 0 * * {SECRET} x", "weekday cannot be read"),
         (f"mysql -p{SECRET}", "minute cannot be read"),
+        ("0 0 * * 1\u20135 x", "U+2013 in its schedule"),
+        ("\u200b0 0 * * * x", "U+200B in its schedule"),
+        ("\x1a", "U+001A in its schedule"),
         ("0 0 *", "ends early"),
         ("0 0 * * *", "has no command"),
         (f"@daily %{SECRET}", "has no command"),
@@ -246,6 +249,13 @@ def test_a_system_crontab_has_a_user_column(load):
     with pytest.raises(InvalidInput, match=r"'pg_dump' is not a user.*--crontab\n.*the word after") as caught:
         load(f"@daily pg_dump shop\n@daily A={SECRET} pg_dump", system=True)
     assert SECRET not in str(caught.value)
+
+
+def test_a_user_column_in_a_users_crontab_gets_a_note(load):
+    notes = load("@daily root x\n@daily sync\n@daily rooted x").notes
+    (note,) = [note for note in notes if "--system-crontab" in note]
+    assert "line 1: 'root' is a user" in note
+    assert "--system-crontab" not in "".join(load("@daily root x", system=True).notes)
 
 
 @pytest.mark.parametrize(
