@@ -167,28 +167,32 @@ def check(
     jobs, groups, hosts = definitions.jobs, definitions.groups, definitions.hosts
     for note in found.notes:
         output.note(note)
+    # Each job is dealt with in one go, since only the latest schedules stay parsed.
+    previews, rows = [], []
     for job in jobs:
-        if why := no_fire.foreseen(job.canonical, to_ms(now)):
+        fires = job.upcoming(now, 3 if as_json else 1)
+        if not fires and (why := no_fire.foreseen(job.canonical, to_ms(now))):
             output.note(f"{job.id}: {why}")
+        if as_json:
+            previews.append({"id": job.id} | preview_document(job, fires))
+        else:
+            first = relative(fires[0], now) if fires else _instead_of_fire(job)
+            rows.append((job.id, first, describe_target(job), job.describe()))
     commands = [cast("Program", one.function) for one in found.handlers.values() if one.kind == "command"]
     for command in commands:
         if why := command.obstacle():  # The nodes may well have what this machine lacks.
             output.note(f"{command.place}: on this machine, {why}")
     if as_json:
         names = {"groups": [group.name for group in groups], "hosts": [host.name for host in hosts]}
-        previews = [{"id": job.id} | preview_document(job, job.upcoming(now, 3)) for job in jobs]
         output.print_json(names | {"jobs": previews})
         return
-    rows = ((job.id, _first_fire(job, now), describe_target(job), job.describe()) for job in jobs)
     output.print_table(("ID", "NEXT", "TARGET", "SCHEDULE"), rows)
     parts: list[tuple[str, Sized]] = [("job", jobs), ("group", groups), ("host", hosts)]
     parts += [("command", commands)] if commands else []
     output.say("ok: " + ", ".join(counted(len(models), kind) for kind, models in parts), "green")
 
 
-def _first_fire(job: Job, now: datetime) -> str:
-    if fires := job.upcoming(now, 1):
-        return relative(fires[0], now)
+def _instead_of_fire(job: Job) -> str:
     kind = kind_of(job.canonical)
     return "at once" if kind.instant_ms else "-" if kind.manual else "never"
 

@@ -19,8 +19,8 @@ from keyspace_cron.cli.parameters import (
 )
 from keyspace_cron.cli.runs import RUN_HEADINGS, run_row
 from keyspace_cron.client.client import Client
-from keyspace_cron.client.validate import check_removal
-from keyspace_cron.errors import Conflict, InvalidInput
+from keyspace_cron.client.validate import check_removal, clean_all
+from keyspace_cron.errors import Conflict, InvalidInput, NotFound
 from keyspace_cron.model.fields import write_instant
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.run import Run
@@ -28,6 +28,7 @@ from keyspace_cron.model.settings import Inheritable
 from keyspace_cron.model.views import StoredJob
 from keyspace_cron.present import words
 from keyspace_cron.present.documents import document
+from keyspace_cron.store.jobs import get as get_jobs
 from keyspace_cron.text import counted, nearest
 from keyspace_cron.timing.instants import from_ms
 from keyspace_cron.timing.kinds import SCHEDULE_FIELDS
@@ -266,15 +267,16 @@ async def remove(
             "name the jobs by id, or else choose them with --group, --host, --state, -q or --all"
         )
     if ids:
-        chosen = list(dict.fromkeys(ids))
-        for id in chosen:  # A mistyped id must fail before anything is removed.
-            await existing_job(client, id, history=0)
+        chosen = list(dict.fromkeys(clean_all(ids, "ids", "id")))
+        known = {stored.id for stored in await get_jobs(client.store, chosen, 0)}
+        if unknown := [id for id in chosen if id not in known]:  # A mistyped id must remove nothing.
+            raise NotFound.named("job", unknown[0])
         await check_removal(client.store, chosen)
     else:
         chosen = [stored.id async for stored in client.jobs(**filters._asdict(), history=0)]
     if not yes and len(chosen) > (output.MANY_JOBS if ids else 1):
         output.confirm(f"Remove {counted(len(chosen), 'job')} ({words.some(chosen, 3)})?")
-    removed = [id for id in chosen if await client.delete(id)] if ids else await client.delete_many(chosen)
+    removed = await client.delete_many(chosen)
     text = f"removed {counted(len(removed), 'job')}: {words.some(removed)}"
     output.answer(as_json, {"removed": removed}, text if removed else "no job was removed")
     if kept := len(chosen) - len(removed):

@@ -127,6 +127,15 @@ def test_removing_many_needs_consent(cli, monkeypatch):
     assert ids(cli) == []
 
 
+def test_removing_by_ids_is_one_change_in_the_audit(cli):
+    for id in "abc":
+        cli.ok("add", id, *HOURLY)
+    assert cli.json("remove", "b", "a", "b") == {"removed": ["b", "a"]}
+    assert ids(cli) == ["c"]
+    assert len(cli.json("audit")) == 4
+    assert cli.json("audit", "a")[0] == cli.json("audit", "b")[0]
+
+
 def test_secrets_are_never_shown(cli):
     hook = ("--webhook", "http://u:hunter2@127.0.0.1:9/x?key=hunter2", "--header", "X-Key: hunter2")
     hook += ("--secret", "whsec_hunter2hunter2hu")
