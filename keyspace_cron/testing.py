@@ -106,16 +106,11 @@ async def run_now(node: Scheduler, job_id: str, *, timeout: float = 30) -> Run:
                 if not stored and run.id in seen:  # the job keeps no history
                     return seen[run.id]
                 run = stored or run
-                if (
-                    run.id in seen
-                    and run.retry_at
-                    and run.retry_at - await client.now() > _PATIENCE_WITH_RETRIES
-                ):
+                ended, retry_at = seen.get(run.id), run.retry_at
+                if ended and retry_at and retry_at - await client.now() > _PATIENCE_WITH_RETRIES:
                     await client.cancel_run(job_id, run_id=run.id)
                     # A failure that was reported before the handler returned is known only to Redis.
-                    return (
-                        replace(run, status="failed") if seen[run.id].status == "awaiting" else seen[run.id]
-                    )
+                    return replace(run, status="failed") if ended.status == "awaiting" else ended
                 if isinstance(node, SimulatedNode):
                     await node.advance_to(max(run.retry_at or node.now, node.now))
                 await asyncio.sleep(0.005)

@@ -87,10 +87,9 @@ async def _compare(store: Store, model: Group | Host, applied: Applied) -> Write
         stored = [one.group.to_dict() for one in await groups.get_groups(store, [model.name], strict=True)]
     else:
         stored = [one.host.to_dict() for one in await groups.get_hosts(store, [model.name], strict=True)]
-        if stored and "enabled" in stored[0] and "enabled" not in model.model_fields_set:
-            after["enabled"] = False  # A disabled host stays so unless the file says otherwise.
-        if stored and "agent" in stored[0] and "agent" not in model.model_fields_set:
-            after["agent"] = True
+        for name in {"enabled", "agent"} - model.model_fields_set:  # These stay unless the file sets them.
+            if stored and name in stored[0]:
+                after[name] = stored[0][name]
     if not stored or stored[0] == after:
         return "unchanged" if stored else "created"
     applied.edits.append(Edit("group" if isinstance(model, Group) else "host", model.name, stored[0], after))

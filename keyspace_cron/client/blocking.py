@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from copy import copy
-from functools import partial, wraps
+from functools import wraps
 from types import ModuleType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -24,10 +24,8 @@ def _waits(
 ) -> Callable[Concatenate["BlockingClient", P], T]:
     @wraps(method)
     def wait(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        runner, client = self._connection()
-        return runner.wait(
-            method(client, *map(_realised, args), **{k: _realised(v) for k, v in kwargs.items()})
-        )
+        options = {name: _realised(value) for name, value in kwargs.items()}
+        return self.with_client(method, *map(_realised, args), **options)
 
     return wait
 
@@ -156,15 +154,10 @@ class BlockingClient:
         credentials: CredentialProvider | None = None,
         actor: str | None = None,
     ) -> None:
-        self.new_client = partial(
-            Client,
-            url,
-            namespace=namespace,
-            allow_eviction=allow_eviction,
-            credentials=credentials,
-            actor=actor,
+        unconnected = Client(
+            url, namespace=namespace, allow_eviction=allow_eviction, credentials=credentials, actor=actor
         )
-        unconnected = self.new_client()
+        self.new_client = unconnected.new_client
         self.url, self.namespace, self.actor = unconnected.url, unconnected.namespace, unconnected.actor
         # By process id. A child keeps its parent's too: closing that would disturb the sockets they share.
         self._runners: dict[int, _Runner] = {}
@@ -196,10 +189,11 @@ class BlockingClient:
     def with_client(
         self,
         function: Callable[Concatenate[Client, P], Coroutine[Any, Any, T]],
+        /,
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> T:
-        """Wait for a coroutine function that takes a `Client`. The Django view needs that."""
+        """Wait for a coroutine function that takes a `Client`."""
         runner, client = self._connection()
         return runner.wait(function(client, *args, **kwargs))
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mappi
 from copy import copy
 from datetime import date, datetime
 from functools import partial
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from keyspace_cron.client import apply, edits, lookup, removal, validate
 from keyspace_cron.client.validate import JobLike, Until, clean, clean_all, read_pause, within
@@ -88,7 +88,12 @@ class Client:
         ).acting_as(self.actor)
         # It makes one like this with connections of its own, as another event loop needs.
         self.new_client = partial(
-            Client, url, namespace=namespace, allow_eviction=allow_eviction, credentials=credentials
+            Client,
+            url,
+            namespace=namespace,
+            allow_eviction=allow_eviction,
+            credentials=credentials,
+            actor=actor,
         )
         # By process id. A child keeps its parent's too: closing that would disturb the sockets they share.
         self._stores: dict[int, Store] = {}
@@ -274,14 +279,12 @@ class Client:
 
     async def runs(self, id: str) -> list[Run]:
         """A job's active runs, its history and its last failure, newest first. Empty if it is absent."""
-        found = await jobs.get(self.store, [clean(id)], jobs.ALL_ROWS)
-        return lookup.runs_of(found[0]) if found else []
+        return await lookup.runs_of(self.store, id) or []
 
     async def get_run(self, id: str, run_id: str | None = None) -> RunDetails:
         """One run with its attempts, output and result. Without `run_id`, the one that started last."""
-        return await details.with_details(
-            self.store, await lookup.find_run(self.store, id, run_id, lookup.latest)
-        )
+        run = await lookup.find_run(self.store, id, run_id, lookup.latest)
+        return await details.with_details(self.store, run)
 
     async def active_runs(self, *, node: str | None = None, limit: int = 100) -> list[Run]:
         """Runs under way, then a sample of those waiting; or only those on one node."""
@@ -327,9 +330,7 @@ class Client:
         Without `until`, a pause that is already there keeps its end and its hold.
         Like every pause and resume, it returns whether it changed anything.
         """
-        return await jobs.set_pause(
-            self.store, "job", clean(id), await read_pause(self.store, until, hold, reason), keep=True
-        )
+        return await self._pause("job", clean(id), until, hold, reason)
 
     async def resume(self, id: str) -> bool:
         """End the job's own pause. That of its group or host stays."""
@@ -448,13 +449,7 @@ class Client:
         self, name: str, *, until: Until = None, hold: bool = False, reason: str | None = None
     ) -> bool:
         """As `pause`, for all the group's jobs, in one write."""
-        return await jobs.set_pause(
-            self.store,
-            "group",
-            clean(name, "name"),
-            await read_pause(self.store, until, hold, reason),
-            keep=True,
-        )
+        return await self._pause("group", clean(name, "name"), until, hold, reason)
 
     async def resume_group(self, name: str) -> bool:
         return await jobs.set_pause(self.store, "group", clean(name, "name"), None)
@@ -471,9 +466,7 @@ class Client:
 
         With `if_jobs`, it is also refused if it has any job but those.
         """
-        return await removal.delete_owner(
-            self.store, "group", clean(name, "name"), with_jobs, if_version or "", if_jobs
-        )
+        return await removal.delete_owner(self.store, "group", name, with_jobs, if_version or "", if_jobs)
 
     # Hosts
 
@@ -500,8 +493,7 @@ class Client:
 
     async def disable_host(self, name: str, *, reason: str | None = None) -> bool:
         """Pause every job that is aimed at the host."""
-        pause = await read_pause(self.store, None, False, reason)
-        return await jobs.set_pause(self.store, "host", clean(name, "name"), pause, keep=True)
+        return await self._pause("host", clean(name, "name"), None, False, reason)
 
     async def enable_host(self, name: str) -> bool:
         return await jobs.set_pause(self.store, "host", clean(name, "name"), None)
@@ -518,9 +510,7 @@ class Client:
 
         With `if_jobs`, it is also refused if it has any job but those.
         """
-        return await removal.delete_owner(
-            self.store, "host", clean(name, "name"), with_jobs, if_version or "", if_jobs
-        )
+        return await removal.delete_owner(self.store, "host", name, with_jobs, if_version or "", if_jobs)
 
     # Nodes and totals
 
@@ -542,6 +532,12 @@ class Client:
     async def activity(self) -> list[Minute]:
         """The minutes of the last day in which a run ended, oldest first."""
         return await stats.minutes(self.store)
+
+    async def _pause(
+        self, kind: Kind | Literal["job"], name: str, until: Until, hold: bool, reason: str | None
+    ) -> bool:
+        pause = await read_pause(self.store, until, hold, reason)
+        return await jobs.set_pause(self.store, kind, name, pause, keep=True)
 
     def _explained(self, stored: StoredJob) -> StoredJob:
         return no_fire.explained(stored, self.store.clock.now_ms())

@@ -27,6 +27,7 @@ from keyspace_cron.timing.zones import rules_version
 
 HISTORY_ROW_BYTES = 60
 MAX_CLOCK_OFFSET_MS = 1000
+_NAMED = 5  # how many jobs or nodes a finding names
 _ACL_FIX = "grant it; docs/production.md has the ACL rule"
 _SEE_RUNS = "see why with `keyspace-cron runs JOB`"
 _FAILING: dict[FailingCause, tuple[str, str]] = {
@@ -131,19 +132,8 @@ def work_findings(stats: Stats, *, with_failing: bool = True) -> Iterator[Findin
     if working and stats.overdue > stranded:
         fix = "look for a handler that blocks the event loop (`keyspace-cron node list`), or add a node"
         yield Finding("warning", "jobs", f"overdue: {stats.overdue:,}", fix)
-    for queue in stats.queues if working else ():
-        if queue.needs:
-            what = f"waiting for a node that has {describe_feature(queue.needs)}: {queue.waiting:,}"
-            yield Finding("error", "handlers", what, "start one, or store the jobs again without it")
-        elif not queue.served and parse_queue(queue.target)[2]:
-            what = f"waiting for {describe_queue(queue.target)}: {queue.waiting:,}"
-            yield Finding("error", "handlers", what, "start or resume that agent, with what the job needs")
-        elif not queue.served and (target := parse_queue(queue.target)[0]) and target.extra_modules:
-            what = f"runs waiting for {describe_queue(queue.target)}: {queue.waiting:,}"
-            yield Finding("error", "handlers", what, "install that where a node runs, and restart the node")
-        elif not queue.served:
-            what = f"runs waiting for {queue.target}, which no working node has: {queue.waiting:,}"
-            yield Finding("error", "handlers", what, "start a node that has it, or correct the job's handler")
+    if working:
+        yield from _unserved(stats)
     if stats.failing and with_failing:
         fix = "see why with `keyspace-cron list --state failing`"
         yield Finding("warning", "jobs", f"failing: {stats.failing:,}", fix)
@@ -160,12 +150,38 @@ def work_findings(stats: Stats, *, with_failing: bool = True) -> Iterator[Findin
         yield Finding("warning", "data", what, "restore jobs with `keyspace-cron apply` and an export")
 
 
+def _unserved(stats: Stats) -> Iterator[Finding]:
+    for queue in stats.queues:
+        target, _, agent = parse_queue(queue.target)
+        if queue.needs:
+            what = f"waiting for a node that has {describe_feature(queue.needs)}"
+            fix = "start one, or store the jobs again without it"
+        elif queue.served:
+            continue
+        elif agent:
+            what = f"waiting for {describe_queue(queue.target)}"
+            fix = "start or resume that agent, with what the job needs"
+        elif target and target.extra_modules:
+            what = f"runs waiting for {describe_queue(queue.target)}"
+            fix = "install that where a node runs, and restart the node"
+        else:
+            what = f"runs waiting for {queue.target}, which no working node has"
+            fix = "start a node that has it, or correct the job's handler"
+        yield Finding("error", "handlers", f"{what}: {queue.waiting:,}", fix)
+
+
 def _failure(check: str, error: StoreError) -> Finding:
     return Finding("error", check, error.what, error.fix or "see Redis's log")
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+    return ", ".join(names[:_NAMED]) + (", ..." if len(names) > _NAMED else "")
+
+
+def _sample(names: list[str], name: str) -> None:
+    """Keep only as many as `_some` needs, since there may be millions."""
+    if len(names) <= _NAMED:
+        names.append(name)
 
 
 def _megabytes(size_bytes: int) -> str:
@@ -215,11 +231,8 @@ async def _notifications(client: Client) -> list[Finding]:
         fix = "a node turns them on as it starts, if it may; or set notify-keyspace-events to Ex"
     else:
         fix = "add E and x to notify-keyspace-events, in redis.conf or your provider's settings"
-    return [
-        Finding(
-            "warning", "notifications", "no expiry event arrived; the sweep still fires jobs on time", fix
-        )
-    ]
+    what = "no expiry event arrived; the sweep still fires jobs on time"
+    return [Finding("warning", "notifications", what, fix)]
 
 
 async def _eviction(client: Client) -> list[Finding]:
@@ -253,16 +266,13 @@ async def _clock(client: Client) -> list[Finding]:
     offsets_ms = {f"node {node.name}": node.clock_offset_ms for node in await client.nodes() if node.live}
     offsets_ms["this machine"] = client.store.clock.local_lead_ms
     fix = "run NTP on both; jobs fire by Redis's clock, and webhook receivers check signature times"
-    return [
-        Finding(
-            "warning",
-            "clock",
-            f"{who} is {abs(ms) / 1000:.1f} s {'ahead of' if ms > 0 else 'behind'} Redis",
-            fix,
-        )
-        for who, ms in offsets_ms.items()
-        if abs(ms) > MAX_CLOCK_OFFSET_MS
-    ] or [Finding("ok", "clock", f"at most {max(map(abs, offsets_ms.values())):.1f} ms off Redis's")]
+    findings = []
+    for who, ms in offsets_ms.items():
+        if abs(ms) > MAX_CLOCK_OFFSET_MS:
+            what = f"{who} is {abs(ms) / 1000:.1f} s {'ahead of' if ms > 0 else 'behind'} Redis"
+            findings.append(Finding("warning", "clock", what, fix))
+    worst_ms = max(map(abs, offsets_ms.values()))
+    return findings or [Finding("ok", "clock", f"at most {worst_ms:.1f} ms off Redis's")]
 
 
 async def _time_zones(client: Client) -> list[Finding]:
@@ -314,11 +324,11 @@ async def _jobs(client: Client) -> list[Finding]:
     failing: dict[FailingCause, list[str]] = defaultdict(list)
     rows_to_come = 0
     async for stored in client.jobs(history=0):
-        if stored.needs and len(later) < 6:
-            later.append(f"{stored.id} ({stored.needs})")
+        if stored.needs:
+            _sample(later, f"{stored.id} ({stored.needs})")
         if stored.failing:
             causes[cause := stored.failing_cause or "failed"] += 1
-            failing[cause] += [stored.id][: 6 - len(failing[cause])]
+            _sample(failing[cause], stored.id)
         if stored.definition is None or stored.state in ("finished", "retired"):
             continue
         settings = effective(stored.job.canonical, groups.get(stored.job.group or "", {}))
@@ -326,10 +336,9 @@ async def _jobs(client: Client) -> list[Finding]:
         agent = stored.job.host if stored.job.host in with_agent else None
         handler = settings["handler"][0] if "handler" in settings else None
         if live and (lack := _lack(handler, agent, present, covered)):
-            ids = orphans.setdefault(lack, [])
-            ids += [stored.id][: 6 - len(ids)]
+            _sample(orphans.setdefault(lack, []), stored.id)
         if lacks_grpc and "grpc" in settings:
-            need_grpc += [stored.id][: 6 - len(need_grpc)]
+            _sample(need_grpc, stored.id)
     unrunnable = [
         Finding("error", "handlers", f"{what}, needed by {_some(ids)}", fix)
         for (what, fix), ids in list(orphans.items())[:20]

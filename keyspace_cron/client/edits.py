@@ -38,18 +38,15 @@ async def breaking(store: Store, models: Sequence[Group | Host], stays: Stays) -
     known = _Surroundings(store, models)
     found = []
     async for model in _demanding(store, models):
-        wanted = (
-            listings.Filter(group=model.name)
-            if isinstance(model, Group)
-            else listings.Filter(host=model.name)
-        )
+        is_group = isinstance(model, Group)
+        wanted = listings.Filter(group=model.name) if is_group else listings.Filter(host=model.name)
         async for stored in listings.each_job(store, wanted):
             if stored.definition is None or not stays(stored):
                 continue
             job = stored.job.canonical
             group = await known.group(stored.job.group)
             try:
-                if isinstance(model, Group):
+                if is_group:
                     check_with_group(job, group)
                 check_with_host(job, group, await known.address(stored.job.host))
             except InvalidInput as error:

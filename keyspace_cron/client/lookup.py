@@ -5,21 +5,21 @@ from collections.abc import Callable
 from keyspace_cron.client.validate import clean
 from keyspace_cron.errors import NotFound
 from keyspace_cron.model.run import ACTIVE, Run
-from keyspace_cron.model.views import StoredJob
 from keyspace_cron.store import Store, jobs
 from keyspace_cron.text import safe_repr
 
 
-def runs_of(stored: StoredJob) -> list[Run]:
-    return sorted(stored.latest_runs, key=lambda run: run.scheduled_at, reverse=True)
+async def runs_of(store: Store, id: str) -> list[Run] | None:
+    """Newest first, or None if there is no such job."""
+    found = await jobs.get(store, [clean(id)], jobs.ALL_ROWS)
+    return sorted(found[0].latest_runs, key=lambda run: run.scheduled_at, reverse=True) if found else None
 
 
 async def find_run(store: Store, id: str, run_id: str | None, choose: Callable[[str, list[Run]], Run]) -> Run:
     """The run with that id, or else the one that `choose` picks."""
-    found = await jobs.get(store, [clean(id)], jobs.ALL_ROWS)
-    if not found:
+    listed = await runs_of(store, id)
+    if listed is None:
         raise NotFound.named("job", id)
-    listed = runs_of(found[0])
     if run_id is None:
         return choose(id, listed)
     wanted = clean(run_id, "run_id").lower()
@@ -42,8 +42,7 @@ def latest(job_id: str, listed: list[Run]) -> Run:
 
 def last_failed(job_id: str, listed: list[Run]) -> Run:
     """An active run comes first, so that a second `retry` is refused and does not pick an older failure."""
-    if candidates := [run for run in listed if run.status in ACTIVE and run.attempt] or [
-        run for run in listed if run.has_failed
-    ]:
+    active = [run for run in listed if run.status in ACTIVE and run.attempt]
+    if candidates := active or [run for run in listed if run.has_failed]:
         return max(candidates, key=lambda run: run.finished_at or run.scheduled_at)
     raise NotFound(f"job {safe_repr(job_id)} has no failed run", "use trigger to run it now")

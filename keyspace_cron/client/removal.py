@@ -12,6 +12,7 @@ from keyspace_cron.text import safe_repr
 async def delete_owner(
     store: Store, kind: Kind, name: str, with_jobs: bool, version: str, if_jobs: Collection[str] | None
 ) -> bool:
+    name = validate.clean(name, "name")
     if kind == "host":
         await _release_agent(store, name, with_jobs, version)
     try:

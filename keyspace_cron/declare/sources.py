@@ -27,13 +27,7 @@ from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from keyspace_cron.declare.agents import for_agent
-from keyspace_cron.declare.decorators import (
-    NO_DELAY,
-    check_handler,
-    is_async,
-    place_of,
-    uses_in,
-)
+from keyspace_cron.declare.decorators import NO_DELAY, check_handler, is_async, place_of, uses_in
 from keyspace_cron.declare.defaults import Defaults
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.errors import InvalidInput, Problem
