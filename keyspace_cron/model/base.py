@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, core_schema
 
 from keyspace_cron.errors import InvalidInput, Problem
@@ -162,6 +163,10 @@ def unknown_field(name: object, known: Iterable[str]) -> Problem:
     return Problem("", f"{safe_repr(name)} is not a field; {fix}")
 
 
+def _default_of(field: FieldInfo) -> object:
+    return field.get_default(call_default_factory=True, validated_data={})
+
+
 def _allow_null(schema: dict[str, Any], model: "type[Model]") -> None:
     """Add to the schema that null stands for "unset" in every optional field."""
     for name, field in schema["properties"].items():
@@ -196,13 +201,12 @@ class Model(BaseModel):
                     if name not in cls._abouts:
                         label = about.label or name.replace("_", " ").capitalize()
                         abouts[name] = replace(about, label=label)
-                        types[name] = field_type, None
-                        if field.default_factory and about.default is None:  # It is no list or dict.
+                        is_made = field.default_factory and about.default is None  # It is no list or dict.
+                        if is_made:
                             makers[name] = field.default_factory
-                        elif not about.required:
-                            types[name] = field_type, field.get_default(call_default_factory=True)
+                        types[name] = field_type, None if is_made or about.required else _default_of(field)
                 case _ if name in cls._abouts and not field.is_required():
-                    presets[name] = field.get_default(call_default_factory=True)
+                    presets[name] = _default_of(field)
         # The new fields come first, so that a job's JSON starts with its id and its schedule.
         cls._abouts, cls._types, cls._presets = abouts | cls._abouts, types | cls._types, presets
         cls._required = tuple(name for name, about in cls._abouts.items() if about.required)
