@@ -210,12 +210,14 @@ def refuse_masks(fields: Mapping[str, Any]) -> None:
 
     The models leave this to the client, since they must go on reading what earlier releases have stored.
     """
-    for name in _MAY_BE_SECRET:
-        if name in fields and b"***" in orjson.dumps(value := fields[name]):
-            if name in CALLED and (parts := CALLED[name].masks(value)):
-                raise InvalidInput(Problem(f"{name}.{part}", IS_MASK, "masked") for part in parts)
-            if name in _ARGUMENTS and MASK in secrets_in(value):
-                raise InvalidInput.at(name, IS_MASK, "masked")
+    if b"***" not in orjson.dumps(fields):
+        return
+    for name, target in CALLED.items():
+        if name in fields and (parts := target.masks(fields[name])):
+            raise InvalidInput(Problem(f"{name}.{part}", IS_MASK, "masked") for part in parts)
+    for name in _ARGUMENTS:
+        if MASK in secrets_in(fields.get(name)):
+            raise InvalidInput.at(name, IS_MASK, "masked")
 
 
 def unmasked(new: dict[str, Any], stored: dict[str, Any] | None) -> dict[str, Any]:
