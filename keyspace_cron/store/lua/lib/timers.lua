@@ -3,7 +3,7 @@
 -- They take a command each, which is a good part of what a fire costs. So while due jobs are waiting, the timers
 -- of distant fires are put off: `untimed` lists their jobs, a batch to an item, until a claim finds nothing due.
 local DISTANT_MS, MOST_BATCHES = 10000, 2000
-local timers, ids, instants = {}, {}, {}
+local timers, instants = {}, {}
 local put_off
 
 -- `at_ms` is false to remove the timer.
@@ -11,7 +11,7 @@ function timers.set(id, at_ms)
   if put_off and at_ms and at_ms > now + DISTANT_MS then
     put_off[#put_off + 1] = id
   else
-    ids[#ids + 1], instants[#ids + 1] = id, at_ms
+    instants[id] = at_ms or false
   end
 end
 
@@ -34,17 +34,17 @@ end
 
 -- A key lives through the millisecond of its deadline, hence one less. A past deadline would bring no event.
 on_flush[#on_flush + 1] = function()
-  local timer = key["timer:"]
-  for index = 1, #ids do
-    local at_ms = instants[index]
+  local timer, removed = key["timer:"], {}
+  for id, at_ms in pairs(instants) do
     if at_ms then
-      redis.pcall("SET", timer .. ids[index], "1", "PXAT", int(at_ms > now + 2 and at_ms - 1 or now + 1))
+      redis.pcall("SET", timer .. id, "1", "PXAT", int(at_ms > now + 2 and at_ms - 1 or now + 1))
     else
-      redis.pcall("DEL", timer .. ids[index])
+      removed[#removed + 1] = timer .. id
     end
   end
+  if removed[1] then redis.pcall("DEL", unpack(removed)) end
   if put_off and put_off[1] then call("LPUSH", key.untimed, table.concat(put_off, "\n")) end
-  ids, instants, put_off = {}, {}, nil
+  instants, put_off = {}, nil
 end
 
 return timers
