@@ -1,11 +1,13 @@
 """How many more runs a node can start, in all and for each target."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 
 from keyspace_cron.model.queues import NOTICES, on_agent, scheme_feature
 from keyspace_cron.model.targets import TARGETS, is_installed
 from keyspace_cron.store.runs import Offer
 
+ANY_QUEUE = ""
 ORIGIN_LIMIT = 100
 # Many dead origins could fill a node. Its last tenth is given out in small shares, so that others get some.
 CROWDED_ORIGIN_LIMIT = 5
@@ -26,6 +28,7 @@ class Capacity:
         schemes = [scheme for target in targets if target.on_every_node for scheme in target.schemes]
         self._open_schemes = {NOTICES, *(on_agent(scheme, agent) for scheme in schemes)}
         self.on_release: Callable[[str], None] | None = None
+        self.released = asyncio.Event()  # Each release sets it.
         self.limits = {
             on_agent(TARGETS["handler"].queue(name, None), agent): limit for name, limit in handlers.items()
         }
@@ -34,16 +37,20 @@ class Capacity:
         self._offers = 0
         self._reserve = max(concurrency - ORIGIN_LIMIT, 0) // 9
 
+    def limit_of(self, queue: str) -> int:
+        if queue in self.limits:
+            return self.limits[queue]
+        return self._origin_limit() if queue.partition(":")[0] in self._open_schemes else 0
+
     def free_for(self, queue: str) -> int:
-        limit = self.limits.get(queue)
-        if limit is None:
-            limit = self._origin_limit() if queue.partition(":")[0] in self._open_schemes else 0
-        return min(limit - self._used.get(queue, 0), self.free)
+        return min(self.limit_of(queue) - self._used.get(queue, 0), self.free)
 
     def reserve(self, queue: str) -> bool:
         """Occupy a place if one is free, and say whether one was."""
-        if is_free := self.free_for(queue) > 0:
-            self.occupy(queue)
+        used = self._used.get(queue, 0)
+        if is_free := self.free > 0 and used < self.limit_of(queue):
+            self.free -= 1
+            self._used[queue] = used + 1
         return is_free
 
     def occupy(self, queue: str) -> None:
@@ -56,6 +63,7 @@ class Capacity:
             self._used[queue] = used
         else:
             del self._used[queue]
+        self.released.set()
         if self.on_release:
             self.on_release(queue)
 

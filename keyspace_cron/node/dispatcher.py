@@ -64,7 +64,7 @@ class Dispatcher:
 
     def _plan(self, claim: runs.Claim, now_ms: int) -> runs.Planned:
         began_s = time.thread_time()
-        planned = runs.Planned(claim, now_ms, self._session.features)
+        planned = runs.plan(claim, now_ms, self._session.features)
         if len(claim.jobs) >= SMALLEST_BATCH:
             each_s = max(time.thread_time() - began_s, 1e-9) / len(claim.jobs)
             self._batch = min(max(int(PLANNING_S / each_s), SMALLEST_BATCH), BATCH)

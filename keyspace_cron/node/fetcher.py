@@ -10,13 +10,13 @@ from contextlib import suppress
 from itertools import compress
 
 from keyspace_cron.errors import StoreError
+from keyspace_cron.node.capacity import ANY_QUEUE
 from keyspace_cron.node.executor import Executor
+from keyspace_cron.node.pacer import Pacer
 from keyspace_cron.node.service import Alarm
 from keyspace_cron.store import NEVER, runs
 from keyspace_cron.store.nodes import Session
 from keyspace_cron.store.runs import AssignedRun
-
-ANY_QUEUE = ""
 
 
 class RunFetcher:
@@ -26,6 +26,7 @@ class RunFetcher:
         self._pool = session.store.pool
         self._executor = executor
         self._capacity = executor.capacity
+        self._pacer = Pacer(executor.capacity)
         self._turn = asyncio.Lock()
         # The pool's generation when this node last knew all its runs. It is None while a reply is awaited.
         self._synced_at: int | None = self._pool.generation
@@ -39,27 +40,12 @@ class RunFetcher:
 
     async def commit(self, planned: runs.Planned, woken_by: str) -> None:
         """Commit plans, and start here those of their runs that there is capacity for."""
-        capacity, started = self._capacity, None
         async with self._turn:
-            await self._resync()
             if self._executor.is_starting:
                 await asyncio.sleep(0)  # Quick runs end meanwhile, and give their capacity back.
-            has_room = [
-                bool(plan.run_id) and not self.closed and capacity.reserve(plan.target)
-                for plan in planned.plans
-            ]
-            synced_at, self._synced_at = self._synced_at, None
-            try:
-                started = await runs.commit(self._session, planned, has_room, woken_by)
-                self._synced_at = synced_at
-            finally:
-                started_ids = {run.id for run in started or ()}
-                for plan in compress(planned.plans, has_room):
-                    if plan.run_id not in started_ids:
-                        capacity.release(plan.target)
-                if started is None:
-                    self._alarm.bring_forward(0)
-            self._executor.start(started or [])
+            queues = [plan.target if plan.run_id and not self.closed else "" for plan in planned.plans]
+            async for part in self._pacer.parts(queues, self._starved):
+                await self._commit(planned.part(*part), woken_by)
 
     async def take_once(self) -> None:
         await self._alarm.wait()
@@ -81,6 +67,25 @@ class RunFetcher:
         async with self._turn:
             with suppress(StoreError):
                 await self._resync()
+
+    async def _commit(self, planned: runs.Planned, woken_by: str) -> None:
+        capacity, started = self._capacity, None
+        await self._resync()
+        has_room = [
+            bool(plan.run_id) and not self.closed and capacity.reserve(plan.target) for plan in planned.plans
+        ]
+        synced_at, self._synced_at = self._synced_at, None
+        try:
+            started = await runs.commit(self._session, planned, has_room, woken_by)
+            self._synced_at = synced_at
+        finally:
+            started_ids = {run.id for run in started or ()}
+            for plan in compress(planned.plans, has_room):
+                if plan.run_id not in started_ids:
+                    capacity.release(plan.target)
+            if started is None:
+                self._alarm.bring_forward(0)
+        self._executor.start(started or [])
 
     async def _take(self) -> int:
         """Returns when to take again."""

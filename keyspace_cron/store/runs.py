@@ -46,13 +46,21 @@ class Claim(NamedTuple):
     jobs: Sequence[Plannable] = ()
 
 
-class Planned:
+class Planned(NamedTuple):
     """The plans for a claim, packed ahead of the commit so that sending them takes no time."""
 
-    def __init__(self, claim: Claim, now_ms: int, features: Container[str]) -> None:
-        self.plans = [planner.plan_due(job, now_ms, features) for job in claim.jobs]
-        self.definitions_version = claim.definitions_version
-        self.packed = [part for plan in self.plans for part in (PLAN.encode(plan), plan.text)]
+    definitions_version: int = 0
+    plans: Sequence[planner.Plan] = ()
+    packed: Sequence[bytes] = ()  # two for each plan
+
+    def part(self, start: int, stop: int) -> "Planned":
+        return Planned(self.definitions_version, self.plans[start:stop], self.packed[2 * start : 2 * stop])
+
+
+def plan(claim: Claim, now_ms: int, features: Container[str]) -> Planned:
+    plans = [planner.plan_due(job, now_ms, features) for job in claim.jobs]
+    packed = [part for plan in plans for part in (PLAN.encode(plan), plan.text)]
+    return Planned(claim.definitions_version, plans, packed)
 
 
 @dataclass(slots=True)
@@ -165,7 +173,7 @@ async def finish(session: Session, results: Sequence[Result]) -> None:
 
 async def load_scripts(session: Session) -> None:
     """Make empty calls, so that the first run does not wait for Redis to compile anything."""
-    await commit(session, Planned(Claim(0, 0, b""), 0, ()), [], "sweep")
+    await commit(session, Planned(), [], "sweep")
     await finish(session, [])
 
 

@@ -191,7 +191,7 @@ class StoreAgainstModel(RuleBasedStateMachine):
             {job.id for job in model.due(node.has_handler) if self.is_live(node)},
         )
         assert claimed == due if model.now_ms >= self.claimed_ms + HIDDEN_MS else claimed <= due
-        planned = runs.Planned(claim, model.now_ms, node.session.features)
+        planned = runs.plan(claim, model.now_ms, node.session.features)
         plans = planned.plans
         assert all(plan.action in ("fire", "reschedule") for plan in plans)
         if plans:
