@@ -15,6 +15,8 @@ from keyspace_cron.node.service import RETRY_S
 from keyspace_cron.store import LeaseGone, Store, nodes
 from keyspace_cron.store.nodes import Heartbeat, Report, Session
 
+PERIOD_S, IDLE_PERIOD_S = 1, 2
+
 
 class Lease:
     def __init__(
@@ -29,7 +31,9 @@ class Lease:
         self._session = session
         self._clock = session.store.clock
         self._lease_s = lease_ms / 1000
-        self._period_s = min(self._lease_s / 4, 1)
+        self._period_s = min(self._lease_s / 4, PERIOD_S)
+        main, timeout_s = session.store, min(max(self._lease_s / 4, 0.5), 3)
+        self._store = Store(main.url, main.namespace, timeout_s=timeout_s)  # for the thread
         self._report = report
         self._timed_out_since = timed_out_since
         self._main_loop = asyncio.get_running_loop()
@@ -71,17 +75,15 @@ class Lease:
                 self._main_loop.call_soon_threadsafe(self._ended.set)
 
     async def _renew(self) -> None:
-        main = self._session.store
-        store = Store(main.url, main.namespace, timeout_s=min(max(self._lease_s / 4, 0.5), 3))
         try:
             while True:
                 self._hurry.clear()
-                pause_s = await self._renew_once(store)
+                pause_s = await self._renew_once()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause_s):
                         await self._hurry.wait()
         finally:
-            await store.close()
+            await self._store.close()
 
     def _pulse(self, pulses: Sequence[Callable[[], None]]) -> None:
         """This does not wait for Redis, since runs go on through an outage."""
@@ -98,18 +100,17 @@ class Lease:
             return None
         return stalled_ms
 
-    async def _renew_once(self, store: Store) -> float:
+    async def _renew_once(self) -> float:
         """Returns how long to wait before the next renewal."""
         if (stalled_ms := self._stalled_ms()) is None:
             return self._period_s
         try:
-            self._post(
-                await nodes.beat(store, self._session, self._report(max(stalled_ms, self.loop_lag_ms)))
-            )
+            report = self._report(max(stalled_ms, self.loop_lag_ms))
+            self._post(heartbeat := await nodes.beat(self._store, self._session, report))
         except Exception as error:
             self._post(error)
             return min(self._period_s, RETRY_S)
-        return self._period_s
+        return min(self._lease_s / 4, IDLE_PERIOD_S) if heartbeat.is_idle else self._period_s
 
     def _post(self, answer: Heartbeat | Exception) -> None:
         self._answer = answer
@@ -120,4 +121,5 @@ class Lease:
     def _deliver(self) -> None:
         posted_ms, self._posted_ms = self._posted_ms or 0, None
         self.loop_lag_ms = max(self._clock.precise_ms() - posted_ms, 0)
+        self._clock.catch_up_with(self._store.clock)  # An idle node runs no other script.
         self._answered.set()

@@ -132,6 +132,9 @@ class NodeSession:
         assert self._lease is not None
         metrics = self._executor.recorder.metrics
         metrics.heartbeat = heartbeat = await self._lease.next_heartbeat()
+        self._sweeper.rest(bool(heartbeat.is_idle))
+        if heartbeat.is_idle:  # It has stood in for a claim.
+            self._dispatcher.claimed_s = time.monotonic()
         metrics.loop_lag_ms = self._lease.loop_lag_ms
         self._outages.redis_answered()
         self._executor.cancel(heartbeat.cancels)

@@ -3,7 +3,8 @@
 Redis finds expired keys by sampling, so left alone a timer's event can be minutes late. The sweeper knows
 the earliest fire, and touches its timer key at that instant, which makes Redis send the event at once.
 The event wakes the dispatcher. The sorted set is the truth, though, and an event only says "look now":
-when none comes, and anyway once a second, the sweeper wakes the dispatcher itself.
+when none comes, and anyway once a second, the sweeper wakes the dispatcher itself. It rests while heartbeats
+find that nothing is about to be due.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ Events = Literal["on", "off", "flooded", "disconnected", "standby"]
 
 SWEEP_S = 1.0
 POLL_S = 0.1  # This is the period while wake messages cannot reach the node.
+REST_S = 2.5  # This is a little longer than an idle node's time between heartbeats.
 EVENT_WITHIN_MS = 3
 UNANSWERED_TOUCHES = 3
 # An idle Redis is slow to answer, so touching begins this early, and goes on while the timer is alive.
@@ -32,9 +34,8 @@ class Sweeper:
     def __init__(self, store: Store) -> None:
         self.events: Events = "disconnected"
         self.hears_wakes = False
-        self.on_duty = (
-            asyncio.Event()
-        )  # It is clear while an agent stands by, which `nodes/beat.lua` explains.
+        self.on_duty = asyncio.Event()  # It is clear while an agent stands by; see `nodes/beat.lua`.
+        self._rests_until_s = 0.0
         self._store = store
         self._alarm = Alarm(store.clock)
         self._next_job = b""
@@ -55,6 +56,14 @@ class Sweeper:
         self._woken_ms = self._store.clock.precise_ms()
         self._arrival.interrupt()
         self._woken.set()
+
+    def rest(self, is_idle: bool) -> None:
+        """Told by each heartbeat. If the next one is late, sweeping begins again by itself."""
+        if is_idle and self.hears_wakes:
+            self._rests_until_s = time.monotonic() + REST_S
+        elif self._rests_until_s:
+            self._rests_until_s = 0
+            self._alarm.interrupt()
 
     def heard_event(self) -> None:
         self.events, self._unanswered = "on", 0
@@ -108,7 +117,7 @@ class Sweeper:
     async def run_once(self) -> None:
         lead_ms = self._lead_ms()
         left_ms, now_s = self._alarm.left_ms() - lead_ms, time.monotonic()
-        sweep_in_ms = (self._swept_s + self._period_s() - now_s) * 1000
+        sweep_in_ms = (max(self._swept_s + self._period_s(), self._rests_until_s) - now_s) * 1000
         if left_ms <= 0:
             await self._fire()
         elif left_ms > sweep_in_ms + 50:

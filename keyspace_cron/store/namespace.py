@@ -55,6 +55,12 @@ class Clock:
         self._read_at_s = time.time() if state == b"real" else -math.inf  # A test may move it at any time.
         self.round_trip_ms = min(self.round_trip_ms * 1.01, (received_s - sent_s) * 1000)
 
+    def catch_up_with(self, other: "Clock") -> None:
+        """Take over another connection's reading, if only that one is recent."""
+        if self.is_stale and not other.is_stale:
+            self._offset_ms, self._ms_per_s = other._offset_ms, other._ms_per_s
+            self._read_at_s = other._read_at_s
+
     def precise_ms(self) -> float:
         return time.monotonic() * self._ms_per_s + self._offset_ms
 

@@ -63,6 +63,7 @@ class Heartbeat(NamedTuple):
     cancels: list[str]  # the ids of this node's runs that are to be cancelled
     review_ms: int  # when the next review is due
     stands_by: int  # 1 for an agent that leaves other hosts' fires and the chores to others
+    is_idle: int  # 1 if the node has no runs, and nothing is about to be due
     jobs: int
     failing: int
     live_nodes: int

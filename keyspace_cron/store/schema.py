@@ -29,6 +29,7 @@ NEVER = 2**50  # an instant later than any other, in ms
 DAY_MS = 86_400_000
 BATCH_BYTES = 1 << 20
 OVERDUE_AFTER_MS = 5000
+SOON_MS = 3500  # Even an idle node has a heartbeat, and then a sweep, well within this time.
 MAX_HISTORY = 1000
 MAX_DETAILS_BYTES = 32 << 20
 MAX_OUTPUT_BYTES = run.MAX_OUTPUT_BYTES

@@ -242,7 +242,7 @@ function runs.await(run, until_ms)
   move(run, "awaiting")
   set_flag(run, RunFlag.AWAITING, true)
   zadd(key.awaiting_runs, entry_of(run), 0)
-  wake.review = wake.review or until_ms < now + 1000
+  wake.review = wake.review or until_ms < now + SOON_MS
   runs.save(run)
 end
 

@@ -94,8 +94,8 @@ local function respond(body, in_any_format)
   local answer = body()
   if type(answer) == "table" and answer.err then return answer end
 
-  -- Nodes sweep every second, so they only need telling of what comes sooner, and before all that they know.
-  local soon_ms = now + 2000
+  -- Nodes only need telling of what comes too soon for their sweeps and heartbeats, and before all that they know.
+  local soon_ms = now + SOON_MS
   local tell_due = wake.due_ms < soon_ms and wake.due_ms < head(key.due)
   flush()
   if tell_due or wake.take_ms < soon_ms or wake.beat or wake.review then

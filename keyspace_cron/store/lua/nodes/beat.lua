@@ -1,15 +1,15 @@
 -- Renew a node's lease, and tell it what needs doing.
 -- ARGV: session, JSON report, the budget for details in bytes or ""
 -- Returns a number that changes when the node has to declare its jobs again, the sessions found dead, whether there is
--- tidying to do, the runs to cancel, when the next review is due, whether it stands by, and the gauges.
+-- tidying to do, the runs to cancel, when the next review is due, whether it stands by, whether it is idle, and the gauges.
 --
 -- Hundreds of agents must not all wake for each fire, nor each look at all the others. So only two are on duty,
--- and the rest stand by: they look for their own work when they are told of it, and once a second.
+-- and the rest stand by: they look for their own work when they are told of it, and when they sweep.
 local gates = require("gates")
 local nodes = require("nodes")
 local reviews = require("reviews")
 
-local ON_DUTY, DUTY_MS = 2, 2500
+local ON_DUTY, DUTY_MS = 2, 3000
 local node, report = nodes.load_caller(ARGV[1]), ARGV[2]
 if not node then return nodes.LEASE_GONE end
 write_even_if_full()
@@ -72,9 +72,18 @@ if not stands_by and (oldest_wait_ms > 0 or not nodes.any_works()) and not revie
   zadd(key.reviews, "patrol:", now)
   review_ms = now
 end
+
+-- An idle node does not sweep, and has its next heartbeat later. A test may move its clock at any time.
+local function is_idle()
+  local next_ms = math.min(review_ms, (head(key.due)), (head(key.queues)), (head(key.reopen)))
+  for _, other in ipairs(all) do next_ms = math.min(next_ms, other.beat_ms + other.lease_ms) end
+  return next_ms > now + SOON_MS and not (frozen_us or shift_us)
+    and call("EXISTS", key[node.place], key.left, key.untimed) == 0
+end
+
 return {
   tonumber(declaration) or 0, dead, untidy and 1 or 0, call("ZINTER", 2, key.cancels, key[node.place]), review_ms,
-  stands_by and 1 or 0,
+  stands_by and 1 or 0, is_idle() and 1 or 0,
   call("ZCARD", key.index), call("ZCARD", key.failing), live, oldest_wait_ms,
   call("ZCARD", key.retrying), call("HLEN", key.undelivered), call("ZCARD", key.awaiting),
   not stands_by and #nodes.absent_agents(all),

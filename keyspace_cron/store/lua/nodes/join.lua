@@ -7,7 +7,7 @@
 local NodeRecord = require("NodeRecord")
 local nodes = require("nodes")
 
-local RECENT_MS = 1500 -- A node that can reach Redis sends a heartbeat at least once a second.
+local RECENT_MS = 2500 -- A node that can reach Redis sends a heartbeat at least every two seconds.
 local session, name, lease_ms, manifest, started_us, known_epoch, outage, report = unpack(ARGV, 1, 8)
 local new_key, host, tag = unpack(ARGV, 9, 11)
 write_even_if_full()
