@@ -36,6 +36,7 @@ _FAILING: dict[FailingCause, tuple[str, str]] = {
     "overdue": ("a run is past its timeout", "let the handler return, or restart its node"),
     "unserved": ("no node had the target", "start a node that has it, or correct the job's target"),
     "missed": ("a fire was missed", "trigger the job, and keep a node up or raise its `grace`"),
+    "abandoned": ("its nodes had died", "nothing, if a node declares it again; its next success ends this"),
     "no_success": ("`expect_success` has passed", "look for a pause with `keyspace-cron show JOB`"),
 }
 

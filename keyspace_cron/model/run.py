@@ -26,7 +26,7 @@ Status = Literal[
 ACTIVE: frozenset[Status] = frozenset({"waiting", "running", "overdue", "awaiting"})
 FAILURES: frozenset[Status] = frozenset({"failed", "timed_out", "lost"})
 Cause = Literal["schedule", "trigger", "backfill", "notice"]
-FailingCause = Literal["failed", "overdue", "retrying", "unserved", "missed", "no_success"]
+FailingCause = Literal["failed", "overdue", "retrying", "unserved", "missed", "no_success", "abandoned"]
 NotRun = Literal["late", "overlap", "paused", "request", "superseded", "rescheduled"]
 
 _NOT_RUN_WORDS: dict[NotRun, str] = {
@@ -42,6 +42,7 @@ _FAILING_WORDS = {
     "overdue": "a run is overdue",
     "retrying": "a run keeps failing, and is being retried",
     "missed": "a fire was missed, since no node could run it within its grace",
+    "abandoned": "every node that declared it has died",
 }
 _WAIT_WORDS = {
     "node": "for a node with room for {}",

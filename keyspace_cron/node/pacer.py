@@ -1,8 +1,8 @@
 """Paces a burst to its target, if that is quick.
 
-A run that finds no room waits in Redis and is taken later, which costs nearly twice as much as starting it at
-its commit. So when places are about to come free, the commit waits for them. A slow target must not hold up the
-jobs behind it, so the time for which the node may be idle meanwhile is rationed.
+A run that finds no room waits in Redis and is taken later, which costs half as much again as starting it at
+its commit. So when places are about to come free, the commit waits for them. A slow target must not hold up
+the jobs behind it, so the time for which the node may be idle meanwhile is rationed.
 """
 
 import asyncio

@@ -292,7 +292,7 @@ class Scheduler:
                 wait.cancel()
             if count := await executor.requeue():
                 self.handed_on += count
-                log.warning("stopping with %d runs under way; they are handed on", count)
+                log.warning("stopping with %d runs under way; they are handed on, or end as lost", count)
             with suppress(TimeoutError):
                 await asyncio.wait_for(executor.recorder.flushed(), LEAVE_S)
 

@@ -157,7 +157,8 @@ class DetailsRecord:
 class FailingRecord:
     since_ms: UInt48
     cause: Annotated[
-        FailingCause | None, one_of("failed", "overdue", "retrying", "unserved", "missed", "no_success")
+        FailingCause | None,
+        one_of("failed", "overdue", "retrying", "unserved", "missed", "no_success", "abandoned"),
     ]
     detail: Text  # the start of the error, what no node has, or `expect_success` in ms
 

@@ -96,6 +96,31 @@ async def test_a_removed_job_fires_while_an_old_node_lives_and_returns_with_its_
     assert history < {run.id for run in await site.client.runs("removed")}
 
 
+async def test_a_job_whose_nodes_died_is_reported_but_not_one_whose_nodes_stopped(
+    site, proxy, receiver, caplog
+):
+    def watched(job_id):
+        return Job(id=job_id, every="100ms", handler="tick", grace="1s", notify=receiver.url)
+
+    def notices():
+        bodies = [request.json() for request in receiver.requests]
+        return [(body["data"]["job_id"], body["type"], body["data"]["cause"]) for body in bodies]
+
+    await site.node("other-service")
+    await (await site.node("stopped", watched("removed"))).stop()
+    await (await site.node("earlier", watched("crashed"))).stop()
+    await site.node("crashing", watched("crashed"), url=proxy.url)
+    proxy.refuse()
+    await receiver.wait_for(1)
+    assert notices() == [("crashed", "job.failing", "abandoned")]
+    assert "job 'crashed' is failing, because every node that declared it has died" in caplog.text
+    assert (await site.client.get("removed")).state == "retired"
+
+    proxy.restore()
+    await receiver.wait_for(2)
+    assert notices()[1:] == [("crashed", "job.recovered", None)]
+
+
 async def test_an_outage_does_not_let_the_first_node_back_undo_the_others_declarations(
     stack, redis_server, proxy, site
 ):

@@ -92,7 +92,7 @@ local function declare_imported(job, spec)
     if not nodes.standing_manifest(job.host) then hset(key.agents, job.host, "0 " .. imported) end
   end
   nodes.declare(imported, "job:" .. job.id, spec)
-  zadd(key.manifests, imported, 0)
+  zadd(key.manifests, imported, nodes.WITHDRAWN)
 end
 
 local function expects_success(entry)

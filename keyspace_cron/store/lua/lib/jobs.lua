@@ -1,6 +1,8 @@
 -- A job's state, and its place in `due`. Its spec is text that Lua never decodes.
 local JobRecord = require("JobRecord")
 local gates = require("gates")
+local nodes = require("nodes")
+local reviews = require("reviews")
 local timers = require("timers")
 
 local loaded, changed_needs = {}, {}
@@ -156,6 +158,7 @@ function jobs.cancel_expiry(id)
 end
 
 function jobs.retire(job)
+  reviews.arm("abandoned", job.id, nodes.has_died_declaring("job:" .. job.id) and now)
   set_flag(job, JobFlag.RETIRED, true)
   jobs.revise(job)
   jobs.rearm(job)

@@ -2,6 +2,7 @@
 local NodeRecord = require("NodeRecord")
 
 local nodes = { LEASE_GONE = redis.error_reply("KCRON_GONE the lease is gone") }
+nodes.WITHDRAWN = 0 -- This is the score of a manifest that is left over, though no node of it has died.
 
 -- A node whose record cannot be read counts as dead, so that its runs go to the others.
 local function decode(session, record)
@@ -139,6 +140,11 @@ function nodes.any_declares(name, host)
   leased = leased or call("ZRANGEBYSCORE", key.manifest_leases, "(" .. int(now), "+inf")
   return host and host ~= "" and is_declared_in({ (nodes.standing_manifest(host)) }, name)
     or is_declared_in(leased, name) or is_declared_in(nodes.live_manifests(), name)
+end
+
+-- Whether the last node of a manifest with that name in it has died. Ask this only if no live node declares it.
+function nodes.has_died_declaring(name)
+  return is_declared_in(call("ZRANGEBYSCORE", key.manifests, "(" .. nodes.WITHDRAWN, "+inf"), name)
 end
 
 function nodes.declare(manifest, name, definition)

@@ -1,6 +1,7 @@
 -- `reviews` says when a node has to look at something apart from fires. A member is "<kind>:<subject>":
 --   expect:<job>      Its `expect_success` may have been changed, or may have run out.
 --   unserved:<job>    Its work waits for a target that no working node has, perhaps for longer than `grace`.
+--   abandoned:<job>   It was retired because its nodes died, so its next fire may pass by more than `grace`.
 --   backfill:<job>    The next fire of its backfill may run.
 --   group:<name>      Its `expect_success` has changed, so each of its jobs needs a review.
 --   host:<name>       It has got or lost an agent, so the waiting runs of its jobs belong in other queues.
@@ -29,7 +30,7 @@ end
 
 function reviews.forget_job(id)
   if exists(key.expectations) then hset(key.expectations, id, false) end
-  for _, kind in ipairs(exists(key.reviews) and { "expect", "unserved", "backfill" } or {}) do
+  for _, kind in ipairs(exists(key.reviews) and { "expect", "unserved", "abandoned", "backfill" } or {}) do
     reviews.arm(kind, id, false)
   end
 end

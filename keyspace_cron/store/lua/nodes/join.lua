@@ -36,7 +36,9 @@ nodes.save(NodeRecord.new({
   flags = call("ZSCORE", key.paused_nodes, name) and NodeFlag.PAUSED or 0,
 }))
 for index = 12, #ARGV do zadd(key["features:" .. session], ARGV[index], 0) end
-if manifest ~= "" and not call("ZSCORE", key.manifests, manifest) then zadd(key.manifests, manifest, now_us) end
+if manifest ~= "" and (tonumber(call("ZSCORE", key.manifests, manifest)) or nodes.WITHDRAWN) == nodes.WITHDRAWN then
+  zadd(key.manifests, manifest, now_us)
+end
 hset(key.node_reports, session, report)
 if host ~= "" and tonumber(started_us) >= (select(2, nodes.standing_manifest(host)) or 0) then
   hset(key.agents, host, started_us .. " " .. manifest)

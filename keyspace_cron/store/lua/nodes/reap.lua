@@ -53,6 +53,14 @@ local function hand_back_host()
   end
 end
 
+-- The jobs of a manifest that was withdrawn are retired quietly. An agent's absence is reported in its own way.
+local function withdraw_manifest()
+  for _, other in ipairs(nodes.load_all()) do
+    if other.manifest == node.manifest and other.id ~= node.id then return end
+  end
+  zadd(key.manifests, node.manifest, nodes.WITHDRAWN)
+end
+
 local ids = call("ZRANGE", key[node.place], 0, BATCH - 1)
 local is_last_batch = #ids < BATCH
 -- Later batches have lost some of the suspects, so only the first can tell.
@@ -75,6 +83,7 @@ if not is_last_batch then
   return { "more", total }
 end
 if node.agent ~= "" then hand_back_host() end
+if node.manifest ~= "" and (node.agent ~= "" or not has_died) then withdraw_manifest() end
 hset(key.nodes, node.id, false)
 hset(key.node_reports, node.id, false)
 zadd(key.manifest_leases, node.manifest, false)

@@ -1,11 +1,12 @@
 -- Carry out the reviews that a node has claimed and planned. One whose job has changed meanwhile stays due.
 -- ARGV: session, then for each review: its member of `reviews`, the job's `expect_success` (0 if it has none) or
 --       `grace` in ms, a PlanRecord with the job's present settings, and their call
--- Returns when to claim again.
+-- Returns when to claim again, and {id, cause, detail} for each job that has begun to fail.
 local ExpectationRecord = require("ExpectationRecord")
 local PlanRecord = require("PlanRecord")
 local backfills = require("backfills")
 local failing = require("failing")
+local gates = require("gates")
 local jobs = require("jobs")
 local nodes = require("nodes")
 local notices = require("notices")
@@ -19,9 +20,11 @@ if not nodes.load_caller(ARGV[1]) then return nodes.LEASE_GONE end
 write_even_if_full()
 hset(key.meta, "reviewing_until_ms", false)
 
+local failed = {}
 local function fail(job, plan, call_text, cause, detail)
   if has(job, JobFlag.FAILING) then return end
   failing.start(job, notices.occasion(job, plan, call_text), cause, detail)
+  failed[#failed + 1] = { job.id, cause, detail }
   jobs.save(job)
 end
 
@@ -50,6 +53,14 @@ function review.unserved(job, plan, call_text, grace_ms)
   if since_ms + grace_ms > now then return math.min(since_ms + grace_ms, now + LOOK_AGAIN_MS) end
   plan.fire_ms = since_ms
   fail(job, plan, call_text, "unserved", lacking)
+end
+
+function review.abandoned(job, plan, call_text, grace_ms)
+  if not has(job, JobFlag.RETIRED) or job.fire_ms == NEVER then return end
+  if job.fire_ms + grace_ms > now then return job.fire_ms + grace_ms end
+  if gates.first_closed(job, job) then return now + LOOK_AGAIN_MS end
+  plan.fire_ms = job.fire_ms
+  fail(job, plan, call_text, "abandoned", "")
 end
 
 -- The job's regular work comes first. Runs that the backfill knows of wake it when they end; others do not.
@@ -82,4 +93,4 @@ for index = 2, #ARGV, 4 do
   end
 end
 flush()
-return reviews.next_ms()
+return { reviews.next_ms(), failed }
