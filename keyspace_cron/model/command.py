@@ -61,7 +61,7 @@ class Command(Model):
         _field(_read_run, "string", "array"), "Text for the shell, or a program and its arguments.", ...
     )
     env: Loose[Mapping[str, str] | None, dict[str, str]] = option(
-        _field(_read_env, "object"), "Variables to add to the node's own.", {}
+        _field(_read_env, "object"), "Variables to add to those that it inherits.", {}
     )
     cwd: str | None = option(_PATH, "The folder to start in.", default_words="the node's")
     shell: str = option(_PATH, "The program that is given text, after -c.", "/bin/sh")

@@ -98,6 +98,15 @@ async def test_output_is_kept_unless_the_job_says_otherwise_and_is_masked(start,
         assert (await details(client, id=keep, keep_output=keep)).output == ""
 
 
+async def test_inherited_secrets_are_masked_and_what_only_looks_secret_is_not(start, client, monkeypatch):
+    secret = {"CACHE_URL": "redis://:hunter2hunter2@cache/0", "API_TOKEN": "not-utf8-\udcff"}
+    harmless = {"PWD": os.getcwd(), "XDG_SESSION_CLASS": "background", "TOKEN_FILE": "/run/token"}
+    for name, value in (secret | harmless).items():
+        monkeypatch.setenv(name, value)
+    await start(["printenv", *secret, *harmless])
+    assert (await details(client)).output.split() == ["redis://:***@cache/0", "***", *harmless.values()]
+
+
 @pytest.mark.parametrize(
     ("run", "more", "fields", "reason"),
     [
@@ -190,6 +199,17 @@ async def test_root_runs_a_command_as_its_user(start, client):
     await start("echo $(id -un) $(id -G) $HOME > /dev/stderr", 'user = "nobody"\ncwd = "/"')
     user = pwd.getpwnam("nobody")
     assert (await details(client)).output == f"nobody {user.pw_gid} {user.pw_dir}\n"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.parametrize(("user", "inherits"), [("nobody", False), ("root", True)])
+async def test_another_user_inherits_only_what_cron_gives(start, client, monkeypatch, user, inherits):
+    for name in ("DATABASE", "PATH_TO_VAULT", "TZ", "LC_TIME"):
+        monkeypatch.setenv(name, "UTC" if name == "TZ" else "C")
+    await start(["env"], f'user = "{user}"\ncwd = "/"\nenv = {{ OWN = "1" }}')
+    names = {line.partition("=")[0] for line in (await details(client)).output.splitlines()}
+    assert names >= {"PATH", "TZ", "LC_TIME", "HOME", "USER", "LOGNAME", "OWN", "CRON_RUN_ID"}
+    assert ("DATABASE" in names, "PATH_TO_VAULT" in names) == (inherits, inherits)
 
 
 @pytest.mark.parametrize(("user", "reason"), [("no-such-user", "has no user"), ("root", "only root can")])

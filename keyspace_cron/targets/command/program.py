@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any
 
 import orjson
@@ -21,12 +22,33 @@ from keyspace_cron.text import safe_repr
 NO_ARGS = "a command takes no args; use kwargs, which it gets as CRON_ARG_<NAME>"
 # The node's own settings hold Redis's password. The rest would pass for facts about the run.
 _NOT_INHERITED = (b"KEYSPACE_CRON_", b"CRON_ARG_", b"CRON_CALLBACK_", b"CRON_HOST_ADDRESS", b"TRACEPARENT")
+_FOR_ANY_USER = re.compile(rb"PATH|TZ|LANG|LANGUAGE|LC_[A-Z]+")
+# These only look secret. They are what a shell or a login sets, or they say where a secret is kept.
+_NO_SECRET = re.compile(r"PWD|SESSION_MANAGER|(XDG|DBUS|DESKTOP|GNOME|KDE)_\w+|\w+_(FILE|PATH|DIR|SOCK)")
 _PASSED_HEADERS = {CALLBACK_TOKEN, "cron-callback-url", "traceparent"}
 _LASTING_ERRORS = {
     errno.E2BIG: "its kwargs or its text are too long for the system to pass on; put the data in a file",
     errno.ENOEXEC: "it is not a program for this machine; a script needs a first line like #!/bin/sh",
     errno.ENOENT: "its interpreter does not exist; check its #! line, which must not have a Windows line end",
 }
+
+
+class Inheritance:
+    """What commands get of the node's environment, as it was when the node started."""
+
+    def __init__(self, *, is_own_user: bool) -> None:
+        """Another user gets no more than cron would give, since the rest may hold the node's secrets."""
+        self.variables = {
+            name: value
+            for name, value in os.environb.items()
+            if not name.startswith(_NOT_INHERITED) and (is_own_user or _FOR_ANY_USER.fullmatch(name))
+        }
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        # They are decoded as output is, so that the two match.
+        texts = {os.fsdecode(name): value.decode(errors="replace") for name, value in self.variables.items()}
+        return list(set(secrets_in({name: texts[name] for name in texts if not _NO_SECRET.fullmatch(name)})))
 
 
 class Program:
@@ -38,13 +60,22 @@ class Program:
         run = [command.shell, "-c", command.run] if isinstance(command.run, str) else command.run
         self._arguments = [os.path.expanduser(run[0]), *run[1:]]
         self._folder = command.cwd and os.path.expanduser(command.cwd)
-        self._environment: dict[bytes, bytes] = {}
+        self._variables = command.env
         self._identity: dict[str, Any] = {}  # Popen's options for becoming another user
-        self.secrets = list(secrets_in([command.env, command.run]))
+        self._inherited: Inheritance  # once it is prepared
 
-    def prepare(self) -> None:
+    @property
+    def secrets(self) -> list[str]:
+        """What to mask in its output."""
+        return self._own_secrets + self._inherited.secrets
+
+    @cached_property
+    def _own_secrets(self) -> list[str]:
+        """The first run finds them, so that a long crontab loads quickly."""
+        return list(secrets_in([self.command.env, self.command.run]))
+
+    def prepare(self, for_own_user: Inheritance, for_others: Inheritance) -> None:
         """Settle the environment and the user, as a node starts. Raises InvalidInput."""
-        variables = self.command.env
         if name := self.command.user:
             try:
                 user = pwd.getpwnam(name)
@@ -57,9 +88,8 @@ class Program:
                     raise InvalidInput.at(self.place, what)
                 groups = os.getgrouplist(name, user.pw_gid)
                 self._identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
-            variables = {"HOME": user.pw_dir, "USER": name, "LOGNAME": name} | variables
-        inherited = {key: value for key, value in os.environb.items() if not key.startswith(_NOT_INHERITED)}
-        self._environment = inherited | _encoded(variables)
+            self._variables = {"HOME": user.pw_dir, "USER": name, "LOGNAME": name} | self.command.env
+        self._inherited = for_others if self._identity else for_own_user
 
     def __call__(self, variables: dict[str, str], output: int) -> subprocess.Popen[bytes]:
         """Start it in a session of its own, which is also a process group and has no terminal."""
@@ -80,7 +110,7 @@ class Program:
                     stdout=output,
                     stderr=output,
                     cwd=self._folder,
-                    env=self._environment | _encoded(variables),
+                    env=self._inherited.variables | _encoded(self._variables | variables),
                     start_new_session=True,
                     **self._identity,
                 )

@@ -13,7 +13,7 @@ from secrets import token_hex
 
 from keyspace_cron.targets.base import Call, HandlerError, RunnerOptions
 from keyspace_cron.targets.command import watchdog
-from keyspace_cron.targets.command.program import Program, run_variables
+from keyspace_cron.targets.command.program import Inheritance, Program, run_variables
 from keyspace_cron.targets.function.guards import EXIT_WAIT_S, Guard, describe_exit, exit_code, reap_group
 from keyspace_cron.targets.threads import in_thread
 
@@ -29,8 +29,9 @@ class Commands:
     """A node's commands, and the one watchdog that kills them if the node dies or lets its lease run out."""
 
     def __init__(self, programs: Iterable[Program], options: RunnerOptions) -> None:
+        for_own_user, for_others = Inheritance(is_own_user=True), Inheritance(is_own_user=False)
         for program in programs:
-            program.prepare()
+            program.prepare(for_own_user, for_others)
         self._lease_s = options.lease_s
         self._watchdog: Guard | None = None
         self._executions: dict[str, _Execution] = {}  # by mark
