@@ -20,10 +20,12 @@ async def test_the_example_prints_what_the_readme_shows(terminal):
         assert words in page.text and words in node.log
 
 
-async def test_the_crontab_runs_as_the_readme_says(terminal):
-    page = Page("README.md", {"crontab -l": "echo '15 2 * * * true'"})
+async def test_the_crontab_runs_as_the_readme_says(terminal, own_redis):
+    swaps = {"crontab -l": "echo '15 2 * * * true'", "redis://redis.internal:6379": own_redis.url}
+    page = Page("README.md", swaps)
     node = await terminal.start(page.block("--crontab my.crontab"), ready="ready, with 1 job")
     assert "At 02:15, every day" in node.log
+    assert own_redis.admin.keys("*shop*")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
