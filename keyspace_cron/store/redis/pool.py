@@ -27,6 +27,11 @@ FOLLOW_S = 0.5  # how long an answer about the primary's address counts as fresh
 _ASK_TIMEOUT_S = 2
 _MAX_CONNECTIONS = 16
 _UNSUPPORTED_S = 60  # how long a command that made the server hang up is not sent again
+_OTHER_LOOP = (
+    "this Client or Scheduler has connections on another event loop; close it before that loop ends, "
+    "or give each loop its own. With FastAPI, write `with TestClient(app)`, "
+    "and for a simulated node use httpx.AsyncClient with ASGITransport"
+)
 # redis-py 8 renamed this method.
 _has_input = getattr(AbstractConnection, "can_read", None) or AbstractConnection.can_read_destructive
 
@@ -114,6 +119,7 @@ class PrimaryPool:
         self._finder = None if url.kind == "standalone" else PrimaryFinder(url, key, self._connector)
         self._address: Address | None = url.addresses[0] if url.addresses and not self._finder else None
         self._followed_s = -FOLLOW_S
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._following = asyncio.Lock()
         self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._idle: list[tuple[AbstractConnection, float]] = []
@@ -122,6 +128,7 @@ class PrimaryPool:
 
     async def call(self, *command: Argument) -> Any:
         """Send one command. An unknown script raises NoScriptError; every other failure is a StoreError."""
+        self._move_to_this_loop()
         packed = pack_command(command)  # type: ignore[arg-type]
         if self.url.credentials and not self.url.credentials.last:
             await self.url.credentials.wait_for_first()
@@ -161,6 +168,7 @@ class PrimaryPool:
     @asynccontextmanager
     async def dedicated(self) -> AsyncIterator[AbstractConnection]:
         """A connection of the caller's own, which the pool closes if the primary changes."""
+        self._move_to_this_loop()
         await self._follow_if_due()
         try:
             async with asyncio.timeout(self._timeout_s):
@@ -186,9 +194,19 @@ class PrimaryPool:
                 await self._discard_all()
 
     async def close(self) -> None:
+        self._move_to_this_loop()
         await self._discard_all()
         if self._finder:
             await self._finder.close()
+
+    def _move_to_this_loop(self) -> None:
+        """Connections and locks belong to one event loop, so only a pool that has none open can move."""
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            if self._open:
+                raise RuntimeError(_OTHER_LOOP)
+            if self._loop:
+                self._following, self._turns = asyncio.Lock(), asyncio.Semaphore(_MAX_CONNECTIONS)
+            self._loop = loop
 
     async def _hangs_up_on(self, command: tuple[Argument, ...]) -> bool:
         """Whether a connection that has just answered a ping is closed when it sends `command`."""
