@@ -84,7 +84,7 @@ class RunLog(logging.Handler):
         self._dropped = 0
         self._labels = {
             word: paint(f"{word:<9}", COLOURS.get(word, "dim"))
-            for word in (*get_args(Status), "debug", "info", "warning", "error")
+            for word in (*get_args(Status), "notified", "debug", "info", "warning", "error")
         }
 
     def tell(self, message: str, level: str = "info", **fields: object) -> None:
@@ -135,14 +135,19 @@ class RunLog(logging.Handler):
         stamp, labels, lines = _stamp(), self._labels, []
         for run in batch:
             started, finished = run.started_at or run.scheduled_at, run.finished_at
-            line = f"{stamp} {labels[run.status]} {safe(run.job_id)}"
+            if run.cause != "notice":
+                line = f"{stamp} {labels[run.status]} {safe(run.job_id)}"
+            elif run.status == "succeeded":  # That must not read as if the job had succeeded.
+                line = f"{stamp} {labels['notified']} about {safe(run.job_id)}"
+            else:
+                line = f"{stamp} {labels[run.status]} the notice about {safe(run.job_id)}"
             if finished:
                 line += f" in {length(finished - started)}"
             if run.attempt > 1:
                 line += f", attempt {run.attempt}"
             elif started - run.scheduled_at >= _LATE:
                 line += f", {length(started - run.scheduled_at)} late"
-            if run.reason:
+            if run.reason and run.cause != "notice":
                 line += f" ({run.reason})"
             if run.retry_at:
                 line += f", retry in {length(run.retry_at - (finished or started))}"

@@ -52,6 +52,16 @@ def test_text_lines_name_their_run(cli, launch):
     assert node.text().count("job says") == node.text().count(f"[job {run['id']}] job says") == 1
 
 
+async def test_a_notice_is_not_logged_as_a_run_of_its_job(cli, launch):
+    async with Receiver() as chat:
+        Path("jobs.toml").write_text(
+            f'[jobs.backup]\nat = 2020-01-01T00:00:00Z\ncommand = "false"\nnotify = "{chat.url}"'
+        )
+        node = launch("run", "jobs.toml")
+        await asyncio.to_thread(node.wait_for, "notified  about backup in ")
+    assert "failed    backup" in node.text() and "succeeded" not in node.text()
+
+
 def test_max_details_must_be_a_size(cli, launch):
     node = launch("run", "--max-details", "lots")
     assert node.wait(40) != 0
