@@ -3,6 +3,7 @@
 Such a job is not refused, because a service that stores it at every start must go on working after its end.
 """
 
+import re
 from datetime import timedelta
 
 from keyspace_cron.model.job import BOUNDS
@@ -11,12 +12,19 @@ from keyspace_cron.model.views import StoredJob
 from keyspace_cron.timing.instants import instant_ms
 from keyspace_cron.timing.schedule import Schedule
 
+# A valid rule has a fire after its start, and without these parts its fires repeat as the calendar does.
+_RULE_MAY_END = re.compile("COUNT|UNTIL|INTERVAL|EXDATE")
+_RULE_BOUNDS = BOUNDS - {"start"}
+
 
 def foreseen(fields: Fields, now_ms: int) -> str | None:
     """Why a job that is created at `now_ms` will never fire, if that is so and it is not manual."""
     # Only bounds, the calendar's end or the end that an expression names can leave a schedule with no fire.
-    may_end = "rrule" in fields or ("cron" in fields and fields["cron"].count(" ") == 6)
-    may_be_over = may_end or not BOUNDS.isdisjoint(fields) or ("at" in fields and "jitter" in fields)
+    if "rrule" in fields:
+        may_be_over = bool(_RULE_MAY_END.search(fields["rrule"])) or not _RULE_BOUNDS.isdisjoint(fields)
+    else:
+        may_end = "cron" in fields and fields["cron"].count(" ") == 6
+        may_be_over = may_end or not BOUNDS.isdisjoint(fields) or ("at" in fields and "jitter" in fields)
     if not may_be_over or "manual" in fields or "delay" in fields:
         return None
     schedule = Schedule(fields)

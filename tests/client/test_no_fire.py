@@ -14,6 +14,12 @@ PAST = {"cron": "0 9 * * *", "start": "2020-01-01T00:00Z", "end": "2020-02-01T00
         (PAST, "its end, 2020-02-01T00:00:00Z, is past"),
         ({"every": "1h", "end": PAST["end"]}, "is past"),
         ({"cron": "0 0 0 1 1 * 2020"}, "no time left"),
+        ({"rrule": "FREQ=DAILY;COUNT=2", "start": PAST["start"]}, "no time left"),
+        ({"rrule": "FREQ=DAILY", "start": PAST["start"], "end": PAST["end"]}, "is past"),
+        (
+            {"rrule": "DTSTART:20200229T090000 FREQ=DAILY;INTERVAL=36500;BYMONTH=2;BYMONTHDAY=29"},
+            "no time left",
+        ),
         ({"cron": "0 9 * * *", "start": "2090-01-01T10:00Z", "end": "2090-01-01T11:00Z"}, "start, end and"),
         ({"every": "1h", "exclude": "2020-01-01..9999-12-31"}, "exclude"),
     ],
