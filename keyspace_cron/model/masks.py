@@ -42,6 +42,11 @@ def is_plain_words(text: str) -> bool:
     return bool(_PLAIN_WORDS.fullmatch(text))
 
 
+def looks_like_token(segment: str) -> bool:
+    """Whether a segment of a URL's path is likely a secret, as in the URL of a chat's webhook."""
+    return len(segment) >= _MIN_TOKEN_LENGTH and not is_plain_words(segment)
+
+
 def redact_json(value: Any, is_secret: bool = False) -> Any:
     """A copy with a mask in place of each value that `secrets_in` finds."""
     if isinstance(value, dict):
@@ -100,9 +105,7 @@ def _secret_spans(text: str) -> Iterator[Span]:
         if url[1]:
             yield url.span(1)
         for segment in re.finditer("[^/]+", url[2]):
-            if segment[0] == MASK or (
-                len(segment[0]) >= _MIN_TOKEN_LENGTH and not is_plain_words(segment[0])
-            ):
+            if segment[0] == MASK or looks_like_token(segment[0]):
                 yield url.start(2) + segment.start(), url.start(2) + segment.end()
 
 

@@ -34,7 +34,7 @@ Layer = Literal["job", "group", "default"]
 
 DEFAULT_RETRIES = 8
 REPORT_WITHIN, START_WITHIN_MS = "1h", 30_000  # for work that reports back
-_TIMEOUTS = ", ".join(f"{target.default_timeout} for {name}" for name, target in TARGETS.items())
+_TIMEOUTS = ", ".join(f"{target.default_timeout} for a {target.noun}" for target in TARGETS.values())
 _NOT_RETRIED = " or ".join(name for name, target in TARGETS.items() if not target.retries_recurring)
 
 Overlap = Literal["skip", "queue", "allow"]
@@ -74,7 +74,7 @@ class Inheritable(TargetFields):
     )
     keep_output: Loose[str | None, KeepOutput | None] = option(
         choice(*get_args(KeepOutput)),
-        "Which runs keep their output. Only always keeps results.",
+        "Which runs keep their output. With always, a run also keeps the value that it returned.",
         fallback="failures",
     )
     expect_success: Duration = option(
@@ -149,7 +149,7 @@ def check_with_group(job: Fields, group: Fields) -> None:
             f'the job has no {join_words(list(TARGETS), "or")}, and group "{job.get("group")}" gives it none'
         )
     if target and not target.takes_args and "args" in job:
-        raise InvalidInput.at("args", f"the group's {target.name} would never send them; use kwargs")
+        raise InvalidInput.at("args", f"the group's {target.noun} would never send them; use kwargs")
     if "host" not in job and (problems := missing_host(given, "the group's")):
         raise InvalidInput(problems[:1])
 

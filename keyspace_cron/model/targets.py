@@ -22,6 +22,7 @@ class TargetSpec(Protocol):
     """What is known about a kind of target without calling it. A `value` is its field's canonical JSON."""
 
     name: str  # of the job's field
+    noun: str  # what a sentence calls it
     runner: str  # where the class that calls it is, as "module:Class"; only a node imports that
     on_every_node: bool  # given its extra, if any. False if only the nodes that loaded it can call it
     default_timeout: str
@@ -157,9 +158,9 @@ def target_conflicts(given: Container[str]) -> list[Problem]:
     """What is wrong with giving these fields together."""
     names = [name for name in TARGETS if name in given]
     if len(names) > 1:
-        return [Problem(names[1], f"a {names[0]} is set too; keep one of the two")]
+        return [Problem(names[1], f"a {TARGETS[names[0]].noun} is set too; keep one of the two")]
     if names and "args" in given and not (target := TARGETS[names[0]]).takes_args:
-        return [Problem("args", f"a {target.name} would never send them; use {target.instead_of_args}")]
+        return [Problem("args", f"a {target.noun} would never send them; use {target.instead_of_args}")]
     return []
 
 
@@ -189,7 +190,7 @@ def misfits(fields: Mapping[str, Any], host_address: str) -> dict[str, str]:
 
 
 def masked(fields: dict[str, Any]) -> dict[str, Any]:
-    """A `to_dict()` with secrets, header values, URL credentials and query values replaced by `***`."""
+    """A `to_dict()` with secrets, header values, URL credentials, tokens and query values as `***`."""
     return fields | {name: target.masked(fields[name]) for name, target in CALLED.items() if fields.get(name)}
 
 

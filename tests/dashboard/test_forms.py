@@ -109,7 +109,10 @@ async def test_a_form_overwrites_nothing_that_its_author_has_not_seen(admin, cli
 
 
 async def test_a_groups_secrets_stay_hidden_and_do_not_follow_its_url_elsewhere(admin, client):
-    group = Group(name="g", webhook={"url": "http://127.0.0.1:1/a?key=hunter2", "headers": {"A": "hunter2"}})
+    group = Group(
+        name="g",
+        webhook={"url": "http://127.0.0.1:1/hunter2hunter2hunter2?key=hunter2", "headers": {"A": "hunter2"}},
+    )
     await client.put_group(group)
     await client.put(Job(id="j", manual=True, group="g"))
     for page in ("group?name=g", "group-form?name=g", "job?id=j"):

@@ -19,7 +19,7 @@ def test_a_field_tells_its_label_choices_and_default():
     assert overlap.description.endswith(" Default: skip.")
     assert Group.about("notify.method").default == "POST"
     assert Job.about("timeout").description.endswith(
-        "Default: 1h for handler, 30s for webhook, 30s for grpc."
+        "Default: 1h for a handler, 30s for a webhook, 30s for a gRPC call."
     )
 
 

@@ -215,6 +215,31 @@ async def test_a_reader_sees_the_origin_and_the_harmless_values(api, client):
 
 
 @pytest.mark.parametrize(
+    "path",
+    [
+        "/services/T01/B02/TOKEN",  # Slack
+        "/webhookb2/TOKEN@TOKEN/IncomingWebhook/TOKEN",  # Teams
+        "/TOKEN/reports-{run_id}.json",
+        "/TOKEN",
+    ],
+)
+async def test_a_token_in_a_path_is_masked_for_writers_too_and_survives_their_edits(api, client, path):
+    url = "https://a.test" + path.replace("TOKEN", MARK * 3)
+    await client.put({"id": "a", "every": "1h", "webhook": url, "notify": url})
+    shown = (await api("GET", "jobs/a")).json
+    masked = "https://a.test" + re.sub("TOKEN(@TOKEN)?", "***", path)
+    assert shown["webhook"] == shown["notify"] == {"url": masked}
+
+    assert (await api("PUT", "jobs/a", {"every": "2h", "webhook": masked, "notify": masked})).status == 200
+    assert (await api("PATCH", "jobs/a", {"notify": f"{masked}/slack"})).status == 200
+    moved = {masked.replace("a.test", "b.test"), masked.replace("a.test", "a.test/v2"), "https://a.test/***"}
+    for other in moved - {masked}:
+        assert (await api("PATCH", "jobs/a", {"webhook": other})).places == ["webhook.url"]
+    job = (await client.get("a")).job
+    assert (job.webhook.url, job.notify.url) == (url, f"{url}/slack")
+
+
+@pytest.mark.parametrize(
     ("fields", "place"),
     [
         ({"webhook": "https://a.test/***"}, "webhook.url"),

@@ -23,7 +23,7 @@ class Handler:
 class HandlerSpec:
     """What the models know about handlers. `model.targets.TargetSpec` explains each member."""
 
-    name = "handler"
+    name = noun = "handler"
     runner = "keyspace_cron.targets.function.runner:FunctionRunner"
     schemes = ("handler",)
     on_every_node = False

@@ -100,6 +100,7 @@ class GrpcSpec:
     """What the models know about gRPC calls. `model.targets.TargetSpec` explains each member."""
 
     name = "grpc"
+    noun = "gRPC call"
     runner = "keyspace_cron.targets.grpc.runner:GrpcRunner"
     schemes = ("grpc", "grpcs")
     on_every_node = True

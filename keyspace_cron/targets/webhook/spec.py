@@ -28,6 +28,7 @@ from keyspace_cron.model.masks import (
     MASK,
     UrlPath,
     is_plain_words,
+    looks_like_token,
     redact_json,
     secrets_in,
 )
@@ -237,7 +238,7 @@ WEBHOOK = replace(
 class WebhookSpec:
     """What the models know about webhooks. `model.targets.TargetSpec` explains each member."""
 
-    name = "webhook"
+    name = noun = "webhook"
     runner = "keyspace_cron.targets.webhook.runner:WebhookRunner"
     schemes = ("http", "https")
     on_every_node = True
@@ -323,7 +324,12 @@ def _masked_url(text: str) -> str:
     if url is None:
         return MASK
     query = "&".join(name + (value if value in _HARMLESS_VALUES else MASK) for name, value in url.parameters)
-    return str(url._replace(credentials=url.credentials and MASK, query=url.query and query))
+    path = "/".join(MASK if _is_token(segment) else segment for segment in url.path.split("/"))
+    return str(url._replace(credentials=url.credentials and MASK, path=path, query=url.query and query))
+
+
+def _is_token(segment: str) -> bool:
+    return looks_like_token(_PLACEHOLDER.sub("", segment))
 
 
 def _is_mask(value: object) -> bool:
@@ -351,7 +357,7 @@ class _Restorer:
 
     def restored(self) -> dict[str, Any]:
         webhook = dict(self.new)
-        if self.url and self.url.is_masked:
+        if self.url and (self.url.is_masked or MASK in self.url.path.split("/")):
             webhook["url"] = self._url(self.url)
         if isinstance(given := webhook.get("headers"), dict):
             webhook["headers"] = given | {
@@ -374,7 +380,18 @@ class _Restorer:
             for name, sent in _by_name(url.parameters).items()
         }
         query = "&".join(name + next(values[name]) for name, _ in url.parameters)
-        return str(url._replace(credentials=credentials, query=url.query and query))
+        return str(url._replace(credentials=credentials, path=self._path(url), query=url.query and query))
+
+    def _path(self, url: Url) -> str:
+        """A mask stands for the token that the stored path has in the same place."""
+        old = self.old_url.path.split("/") if self.old_url else []
+        tokens = {at: segment for at, segment in enumerate(old) if _is_token(segment)}
+        if tokens and str(url) == f"{url.origin}/{MASK}" != _masked_url(self.old["url"]):
+            tokens = {}  # It is a reader's copy, whose one mask stands for more than a token.
+        return "/".join(
+            self._real("url", tokens.get(at)) if segment == MASK else segment
+            for at, segment in enumerate(url.path.split("/"))
+        )
 
     def _each(self, place: str, sent: list[Any], old: list[str]) -> list[Any]:
         """Fill a list's masks, which needs one for each old value that is not spelt out.
