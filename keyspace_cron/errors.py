@@ -1,6 +1,7 @@
 """Every error that keyspace-cron raises on purpose. Messages are safe to print: none holds a secret."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -54,6 +55,15 @@ class InvalidInput(KeyspaceCronError, ValueError):
         return [problem.within(place) for problem in self.problems]
 
 
+@contextmanager
+def as_invalid_input(place: str = "") -> Iterator[None]:
+    """Report a ValueError in the block as a problem with the input at `place`."""
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidInput.at(place, str(error)) from None
+
+
 class MissingExtra(InvalidInput):
     """A job is valid, but needs an optional package that this process lacks. Another node may have it."""
 
@@ -66,10 +76,13 @@ class NotFound(KeyspaceCronError, LookupError):
     """No job, group, host or node has that name."""
 
     code = "not_found"
+    kind = name = ""  # of what is missing, if `named` made the error
 
     @classmethod
     def named(cls, kind: str, name: str) -> Self:
-        return cls(f"there is no {kind} {safe_repr(name)}")
+        error = cls(f"there is no {kind} {safe_repr(name)}")
+        error.kind, error.name = kind, name
+        return error
 
 
 class Conflict(KeyspaceCronError):

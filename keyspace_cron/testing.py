@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from keyspace_cron.errors import Conflict, InvalidInput
+from keyspace_cron.errors import Conflict, as_invalid_input
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.run import ACTIVE, Cause, Run
 from keyspace_cron.node.scheduler import Scheduler
@@ -70,10 +70,8 @@ async def simulated_node(
 
     The options are those of `Scheduler`. A time with no offset is in UTC.
     """
-    try:
+    with as_invalid_input("now"):
         start = parse_instant(datetime.now(UTC) if now is None else now, "UTC")
-    except ValueError as error:
-        raise InvalidInput.at("now", str(error)) from None
     with temporary_redis() as url:
         options = {"namespace": "test", "drain": 0, **options}
         options |= {"lease": _ENDLESS_LEASE, "connect_in_background": False}

@@ -17,7 +17,7 @@ from keyspace_cron.declare.agents import new_host, read_agent
 from keyspace_cron.declare.defaults import Defaults
 from keyspace_cron.declare.jobfile import read_job_file
 from keyspace_cron.declare.sources import load_sources
-from keyspace_cron.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput, as_invalid_input
 from keyspace_cron.model import no_fire
 from keyspace_cron.model.base import MAX_PROBLEMS
 from keyspace_cron.model.job import Job
@@ -258,7 +258,5 @@ def next_fires(
 
 
 def _read_after(after: str | None, zone: str, now: datetime) -> datetime:
-    try:
+    with as_invalid_input("--after"):
         return now if after is None else parse_instant(after, zone)
-    except ValueError as error:
-        raise InvalidInput(f"--after: {error}") from None

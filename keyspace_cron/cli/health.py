@@ -59,7 +59,7 @@ async def status(client: Client, as_json: Json = False) -> None:
 async def _print_troubles(client: Client, stats: Stats) -> None:
     now = stats.now
     if stats.failing:
-        newest = await client.failing_jobs(limit=_SAMPLE, history=0)
+        newest = await client.failing_jobs(limit=_SAMPLE)
         rows = [(one.id, words.relative(one.last_success, now), words.failing(one, now)) for one in newest]
         _print_sample(("FAILING JOB", "LAST SUCCESS"), rows, stats.failing)
     if stats.retrying:

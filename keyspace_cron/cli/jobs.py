@@ -144,8 +144,8 @@ def _last_row(run: Run, now: datetime) -> str:
 def _remarks(stored: StoredJob, now: datetime) -> Iterator[str]:
     if stored.failing:
         yield words.failing(stored, now)
-    if stored.pause:
-        yield words.pauses(stored, now)
+    if stored.pause and (pauses := words.pauses(stored, now)) != stored.state:
+        yield pauses
     if stored.backfill:
         yield f"backfill: {words.backfill_progress(stored.backfill)}"
     if stored.undelivered:

@@ -6,7 +6,7 @@ The client and the store are imported on use, so that `check` and `next` start w
 import json
 import os
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 import typer
 import uvloop
 
-from keyspace_cron.errors import InvalidInput, NotFound
+from keyspace_cron.errors import InvalidInput, KeyspaceCronError, NotFound
 from keyspace_cron.model.base import About, Model
 from keyspace_cron.present.documents import read_headers
 from keyspace_cron.targets.webhook.spec import Webhook
+from keyspace_cron.text import join_words
 
 if TYPE_CHECKING:
     from keyspace_cron.client.client import Client
@@ -162,6 +163,10 @@ def connected(function: Callable[..., Coroutine[Any, Any, int | None]]) -> Calla
     async def call(client: "Client", options: dict[str, Any]) -> int | None:
         try:  # It connects on first use, so bad input is reported as such even while Redis is away.
             return await function(client, **options)
+        except NotFound as error:
+            if error.kind == "job" and (ids := await _ids_like(client, error.name)):
+                raise NotFound(error.what, f"did you mean {join_words(ids, 'or')}?") from None
+            raise
         finally:
             await client.close()
 
@@ -181,6 +186,14 @@ def connected(function: Callable[..., Coroutine[Any, Any, int | None]]) -> Calla
     _set_parameters(command, [*own, *where])
     command.__doc__ = function.__doc__
     return command
+
+
+async def _ids_like(client: "Client", typed: str) -> list[str]:
+    """A few ids that contain the text, as a crontab line's contains the name of its program."""
+    with suppress(KeyspaceCronError):  # A guess must not displace the error that it is for.
+        found = await client.jobs_page(q=typed, limit=3, history=0)
+        return [repr(stored.id) for stored in found.items if typed.strip()]
+    return []
 
 
 async def existing_job(client: "Client", id: str, history: int = 1) -> "StoredJob":

@@ -234,7 +234,11 @@ def _tell_connection(log: RunLog, clients: list[Client], location: Location, lin
 def _tell_handlers(log: RunLog, node: Scheduler) -> None:
     found = node.declarations
     names = sorted(found.handlers)
-    has = f"{counted(len(names), 'handler')}: {some(names, 30)}" if names else "no handlers: webhooks only"
+    has = (
+        f"{counted(len(names), 'handler')}: {some(names, 30)}"
+        if names
+        else "no handlers: only webhooks and gRPC"
+    )
     log.tell(f"node {node.name} has {has}", node=node.name, handlers=names)
     if node.agent:
         log.tell(f"it is the agent of host {node.agent}, and runs only that host's jobs", agent=node.agent)

@@ -91,7 +91,8 @@ async def logs(
         output.say()
         output.print_table(_ATTEMPT_HEADINGS, [_attempt_row(attempt, stats.now) for attempt in run.attempts])
     result = None if run.result is None else output.value_text(run.result)
-    for title, text in (("Error", run.error), ("Output", run.output), ("Result", result)):
+    output_title = "Output of all attempts" if run.attempt > 1 else "Output"
+    for title, text in (("Error", run.error), (output_title, run.output), ("Result", result)):
         if text:
             output.say()
             output.say(f"{title}:", "bold")

@@ -16,7 +16,7 @@ from keyspace_cron.model import no_fire
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.host import Host
 from keyspace_cron.model.job import Job
-from keyspace_cron.model.run import ACTIVE, Run, RunDetails
+from keyspace_cron.model.run import ACTIVE, Run, RunDetails, failing_reason
 from keyspace_cron.model.targets import refuse_masks
 from keyspace_cron.model.views import (
     Applied,
@@ -309,7 +309,7 @@ class Client:
     async def failing_jobs(self, *, limit: int = 10, history: int = 1) -> list[StoredJob]:
         """The failing jobs that have failed most recently."""
         limit, history = within("limit", limit, 1, MAX_PAGE), within("history", history, 0, 100)
-        return await listings.failing_jobs(self.store, limit, history)
+        return list(map(self._explained, await listings.failing_jobs(self.store, limit, history)))
 
     async def retrying_runs(self, *, limit: int = 100) -> list[Run]:
         """The active runs that have had a failed attempt, the latest failure first."""
@@ -540,6 +540,9 @@ class Client:
         return await jobs.set_pause(self.store, kind, name, pause, keep=True)
 
     def _explained(self, stored: StoredJob) -> StoredJob:
+        if stored.failing and not stored.failing_since:  # Release 0.1.0 kept the error only in the history.
+            error = next((run.error for run in stored.history if run.has_failed), None) or ""
+            stored.failing_reason = failing_reason("failed", error.partition("\n")[0])
         return no_fire.explained(stored, self.store.clock.now_ms())
 
     async def _names_page(self, kind: Kind, cursor: str | None, limit: int) -> Page[str]:

@@ -29,10 +29,10 @@ HISTORY_ROW_BYTES = 60
 MAX_CLOCK_OFFSET_MS = 1000
 _NAMED = 5  # how many jobs or nodes a finding names
 _ACL_FIX = "grant it; docs/production.md has the ACL rule"
-_SEE_RUNS = "see why with `keyspace-cron runs JOB`"
+_SEE_LOGS = "see why with `keyspace-cron logs JOB`"
 _FAILING: dict[FailingCause, tuple[str, str]] = {
-    "failed": ("a run failed", _SEE_RUNS),
-    "retrying": ("a run keeps being retried", _SEE_RUNS),
+    "failed": ("a run failed", _SEE_LOGS),
+    "retrying": ("a run keeps being retried", _SEE_LOGS),
     "overdue": ("a run is past its timeout", "let the handler return, or restart its node"),
     "unserved": ("no node had the target", "start a node that has it, or correct the job's target"),
     "missed": ("a fire was missed", "trigger the job, and keep a node up or raise its `grace`"),
@@ -126,10 +126,8 @@ def work_findings(stats: Stats, *, with_failing: bool = True) -> Iterator[Findin
             "start each with `keyspace-cron run --agent HOST`, or use `keyspace-cron host remove --with-jobs`"
         )
         yield Finding("warning", "agents", f"away: {len(away):,} ({_some(away)})", fix)
-    # The fires of an agent that is away are overdue too, but are reported with their cause below.
-    stranded = sum(
-        queue.waiting for queue in stats.queues if not queue.served and parse_queue(queue.target)[2]
-    )
+    # Fires that lack their handler or agent are overdue too, but are reported with their cause below.
+    stranded = sum(queue.waiting for queue in stats.queues if not queue.served)
     if working and stats.overdue > stranded:
         fix = "look for a handler that blocks the event loop (`keyspace-cron node list`), or add a node"
         yield Finding("warning", "jobs", f"overdue: {stats.overdue:,}", fix)
@@ -327,7 +325,7 @@ async def _jobs(client: Client) -> list[Finding]:
     async for stored in client.jobs(history=0):
         if stored.needs:
             _sample(later, f"{stored.id} ({stored.needs})")
-        if stored.failing:
+        if stored.failing and stored.state != "retired":
             causes[cause := stored.failing_cause or "failed"] += 1
             _sample(failing[cause], stored.id)
         if stored.definition is None or stored.state in ("finished", "retired"):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from keyspace_cron.errors import InvalidInput
+from keyspace_cron.errors import InvalidInput, as_invalid_input
 from keyspace_cron.model.fields import NAME
 from keyspace_cron.model.host import Host, is_address
 from keyspace_cron.model.job import Job
@@ -11,10 +11,8 @@ from keyspace_cron.text import safe_repr
 
 
 def read_agent(name: object) -> str | None:
-    try:
+    with as_invalid_input("agent"):
         return None if name is None else str(NAME.read(name))
-    except ValueError as error:
-        raise InvalidInput.at("agent", str(error)) from None
 
 
 def new_host(name: str) -> Host:

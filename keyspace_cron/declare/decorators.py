@@ -13,7 +13,7 @@ from datetime import date, tzinfo
 from types import FrameType, ModuleType
 from typing import Any, Never, TypedDict, TypeVar, Unpack, overload
 
-from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput, Problem, as_invalid_input
 from keyspace_cron.model.fields import Span, Time, read_flag, read_name, whole_number
 from keyspace_cron.model.job import TIMES, Job, Solar, needs_zone
 from keyspace_cron.model.marks import Mark, Role, Use, label, mark_of, set_mark
@@ -130,10 +130,8 @@ def _handler_options(**given: object) -> dict[str, Any]:
     options = {}
     for option, value in given.items():
         if value is not None and value is not False:
-            try:
+            with as_invalid_input(option):
                 options[option] = _HANDLER_OPTIONS[option](value)
-            except ValueError as error:
-                raise InvalidInput.at(option, str(error)) from None
     return options
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
-from keyspace_cron.errors import InvalidInput, Problem
+from keyspace_cron.errors import InvalidInput, Problem, as_invalid_input
 from keyspace_cron.model.base import MAX_BYTES, TOO_LARGE, FieldType, FrozenList, Model, option
 from keyspace_cron.model.fields import (
     FLAG,
@@ -223,11 +223,9 @@ class Job(Inheritable):
             after = datetime.now(UTC)
         elif after.utcoffset() is None:
             raise InvalidInput.at("after", f"{after} has no time zone; pass an aware datetime")
-        try:
+        with as_invalid_input():
             after_ms = to_ms(parse_instant(after, None))
             schedule = Schedule(without_delay(self.canonical, after_ms))
-        except ValueError as error:
-            raise InvalidInput(str(error)) from None
         shift_ms = schedule.shift_ms(self.id)
         zone = load_zone(self.timezone)
         count = min(count, schedule.max_runs or count)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from keyspace_cron.errors import InvalidInput
+from keyspace_cron.errors import as_invalid_input
 from keyspace_cron.model.group import Group
 from keyspace_cron.model.job import Job
 from keyspace_cron.model.queues import describe_queue
@@ -267,10 +267,8 @@ def fires_to_run(stored: StoredJob, count: int) -> list[datetime]:
 
 
 def _schedule(job: Job) -> Schedule:
-    try:
+    with as_invalid_input():  # The schedule may need an extra that is not installed here.
         return Schedule(job.canonical)
-    except ValueError as error:  # The schedule needs an extra that is not installed here.
-        raise InvalidInput(str(error)) from None
 
 
 def next_fires(stored: StoredJob, count: int) -> list[datetime]:

@@ -15,6 +15,7 @@ from keyspace_cron.cli.output import json_text, safe
 from keyspace_cron.cli.parameters import read_fields, with_fields
 from keyspace_cron.model.base import option
 from keyspace_cron.model.fields import FLAG, Duration, duration
+from keyspace_cron.present import words
 
 HOURLY = ("--every", "1h", "--handler", "work")
 
@@ -62,6 +63,22 @@ def test_a_new_field_gets_its_option_from_its_declaration(capsys):
     assert (jobs[0].keep_for, jobs[0].quiet) == (timedelta(hours=2), False)
     app(["--help"], standalone_mode=False)
     assert re.search(r"--keep-for DURATION +How long it stays. Default: 1d.", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("command", ["logs", "show", "trigger", "pause", "remove"])
+def test_part_of_an_id_gets_a_guess(cli, command):
+    cli.ok("add", "backup.sh-7b737f", *HOURLY)
+    assert "no job 'backup.sh'; did you mean 'backup.sh-7b737f'?" in cli(command, "backup.sh").err
+    assert cli(command, "other").err == "error: there is no job 'other'\n"
+
+
+def test_a_row_remarks_on_a_pause_only_if_there_is_more_to_say(cli, monkeypatch):
+    monkeypatch.setattr(words, "_who_paused", lambda *_: "")  # Release 0.1.0 did not store that.
+    cli.ok("add", "j", *HOURLY)
+    cli.ok("pause", "j")
+    assert cli.ok("list").count("paused") == 1
+    cli.ok("pause", "j", "--reason", "a move")
+    assert cli.ok("list").endswith(": a move\n")
 
 
 def test_a_job_is_paused_skipped_triggered_and_cancelled(cli):

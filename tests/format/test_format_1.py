@@ -41,6 +41,7 @@ async def test_everything_reads_as_it_was_stored(client, receiver):
     assert found["webhook"].job.webhook.secret == [snapshot.SECRET]
     assert [found[id].source for id in ("at", "kept", "declared")] == ["client", "file", "declared"]
     assert {id for id, stored in found.items() if stored.failing} == {"failed", "lost", "timed-out"}
+    assert found["failed"].failing_reason == f"a run failed: {found['failed'].last_run.error}"
 
     rows = {id: stored.last_run for id, stored in found.items() if stored.last_run}
     assert {id: (row.status, row.count) for id, row in rows.items()} == {

@@ -2,6 +2,7 @@
 
 import pytest
 
+from keyspace_cron.client.doctor import work_findings
 from tests.node.helpers import at, caught_up, ended, job, marker, minutely, reaches, trace
 
 
@@ -44,6 +45,7 @@ async def test_a_fire_that_is_left_shows_until_its_job_is_deleted(other_service,
     assert [(queue.target, queue.ready, queue.served) for queue in stats.queues] == [
         ("handler:work", 1, False)
     ]
+    assert [one.check for one in work_findings(stats) if one.level != "ok"] == ["handlers"]
 
     await client.delete("job")
     stats = await client.stats()

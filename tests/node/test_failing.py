@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from keyspace_cron import Fail, Group
+from keyspace_cron.client.doctor import diagnose
 from keyspace_cron.testing import run_now
 from tests.node.helpers import at, ended, job, minutely, outcome, reaches, stored_when
 from tests.support.proxy import FaultProxy
@@ -239,5 +240,6 @@ async def test_a_job_counts_as_failing_only_while_it_is_not_retired(client, star
     await old.stop()
     await reaches(client, "retired")
     assert ((await client.stats()).failing, await client.failing_jobs()) == (0, [])
+    assert [finding for finding in await diagnose(client) if "failing" in finding.what] == []
     await start(declared)
     assert (await client.stats()).failing == 1

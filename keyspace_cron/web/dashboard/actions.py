@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from keyspace_cron.client.client import Client
 from keyspace_cron.client.validate import check_removal
-from keyspace_cron.errors import Conflict, InvalidInput, Modified, NotFound
+from keyspace_cron.errors import Conflict, InvalidInput, Modified, NotFound, as_invalid_input
 from keyspace_cron.model.views import Pause, StoredJob
 from keyspace_cron.present.words import exact, is_on_lost_node, local_time, paused
 from keyspace_cron.store import groups, runs
@@ -203,10 +203,8 @@ async def _trigger(press: Press) -> Done:
 
 async def _skip(press: Press) -> Done:
     stored, shown = await press.job(), press.given.get("fire")
-    try:
+    with as_invalid_input("fire"):
         expected = parse_instant(shown, None) if shown else None
-    except ValueError as error:
-        raise InvalidInput.at("fire", str(error)) from None
     fire = await press.client.skip_next(press.name, if_fire=expected)
     return Done(f"Skipped the fire of {{}} on {exact(local_time(fire, stored.job))}.")
 
