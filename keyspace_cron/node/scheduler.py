@@ -280,7 +280,7 @@ class Scheduler:
 
     async def _drain(self, executor: Executor, session: NodeSession) -> None:
         async def finish_everything() -> None:
-            await session.fetcher.close()
+            await session.close()
             await executor.wait()
             await executor.recorder.flushed()
 

@@ -83,6 +83,7 @@ class NodeSession:
             "sweeper": self._sweeper.run_once,
             **{f"dispatcher {number + 1}": self._dispatcher.run_once for number in range(dispatcher.LOOPS)},
             "early dispatcher": self._dispatcher.run_ahead_once,
+            "burst dispatcher": self._dispatcher.bursts.run_once,
             "fetcher": self.fetcher.take_once,
             "recorder": self._record,
             "lease": self._attend_to_heartbeat,
@@ -95,6 +96,11 @@ class NodeSession:
         async with asyncio.TaskGroup() as group:
             for name, run_once in services.items():
                 group.create_task(keep_running(name, run_once, self._outages), name=f"keyspace-cron {name}")
+
+    async def close(self) -> None:
+        """Start no more runs, and leave the fires that are claimed to the other nodes."""
+        await self.fetcher.close()
+        await self._dispatcher.bursts.close()
 
     async def end(self) -> None:
         """Stop renewing the lease."""

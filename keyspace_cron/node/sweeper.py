@@ -34,13 +34,13 @@ class Sweeper:
     def __init__(self, store: Store) -> None:
         self.events: Events = "disconnected"
         self.hears_wakes = False
+        self.woken_by: WokenBy = "sweep"  # the cause of the latest wake
         self.on_duty = asyncio.Event()  # It is clear while an agent stands by; see `nodes/beat.lua`.
         self._rests_until_s = 0.0
         self._store = store
         self._alarm = Alarm(store.clock)
         self._next_job = b""
         self._woken = asyncio.Event()
-        self._woken_by: WokenBy = "sweep"
         self._wakes = 0
         self._woken_ms = 0.0
         self._imminent = asyncio.Event()
@@ -51,7 +51,7 @@ class Sweeper:
 
     def wake(self, woken_by: WokenBy) -> None:
         if woken_by == "event" or not self._woken.is_set():
-            self._woken_by = woken_by
+            self.woken_by = woken_by
         self._wakes += 1
         self._woken_ms = self._store.clock.precise_ms()
         self._arrival.interrupt()
@@ -87,7 +87,7 @@ class Sweeper:
         now_s = time.monotonic()
         if sweep := now_s - self._swept_s >= self._period_s() * 0.9:
             self._swept_s = now_s
-        return self._woken_by, sweep
+        return self.woken_by, sweep
 
     async def imminent(self) -> int:
         """For the dispatcher: wait until a fire is a moment away, and return it."""
@@ -104,7 +104,7 @@ class Sweeper:
             if left_ms <= 0:
                 return "sweep"
             await self._arrival.sleep(left_ms)
-        return self._woken_by
+        return self.woken_by
 
     def claimed(self, found: bool) -> None:
         """A touch that brought no event, for a job that was really due, suggests that none are coming."""

@@ -36,10 +36,12 @@ from keyspace_cron.store.specs import UnknownFeature
 from keyspace_cron.timing.instants import from_ms
 
 Result = ResultRecord
+HIDDEN_MS = 200  # for how long a claim hides due jobs from other nodes
 
 
 class Claim(NamedTuple):
     take_ms: int  # when a waiting run may next start, if the claim was a sweep
+    burst_ms: int  # when a burst is about to be due, if the claim was a sweep
     next_ms: int  # the earliest fire that was not claimed
     next_job: bytes
     definitions_version: int = 0
@@ -52,15 +54,16 @@ class Planned(NamedTuple):
     definitions_version: int = 0
     plans: Sequence[planner.Plan] = ()
     packed: Sequence[bytes] = ()  # two for each plan
+    more_follow: bool = False  # whether other jobs are due as well
 
     def part(self, start: int, stop: int) -> "Planned":
-        return Planned(self.definitions_version, self.plans[start:stop], self.packed[2 * start : 2 * stop])
+        return self._replace(plans=self.plans[start:stop], packed=self.packed[2 * start : 2 * stop])
 
 
 def plan(claim: Claim, now_ms: int, features: Container[str]) -> Planned:
     plans = [planner.plan_due(job, now_ms, features) for job in claim.jobs]
     packed = [part for plan in plans for part in (PLAN.encode(plan), plan.text)]
-    return Planned(claim.definitions_version, plans, packed)
+    return Planned(claim.definitions_version, plans, packed, claim.next_ms <= now_ms)
 
 
 @dataclass(slots=True)
@@ -97,18 +100,27 @@ class Taken(NamedTuple):
     starved: set[str]  # the queues whose runs wait only for room on this node; "" stands for all
 
 
-async def claim(session: Session, limit: int, *, sweep: bool, ahead_ms: int = 0) -> Claim:
-    reply = await session.run("runs/claim", limit, "sweep" if sweep else "", ahead_ms)
-    if len(reply) == 3:
+async def claim(session: Session, limit: int, *, sweep: bool, ahead_ms: int = 0, busy: bool = False) -> Claim:
+    """A node is `busy` while it commits a burst that it has claimed ahead."""
+    manner = "sweep" if sweep else "", ahead_ms, HIDDEN_MS, "busy" if busy else ""
+    return _read_claim(await session.run("runs/claim", limit, *manner))
+
+
+async def claim_burst(session: Session, limit: int, fire_ms: int, hidden_ms: int) -> Claim:
+    return _read_claim(await session.run("runs/claim", limit, "burst", fire_ms, hidden_ms, "busy"))
+
+
+def _read_claim(reply: list[Any]) -> Claim:
+    if len(reply) == 4:
         return Claim(*reply)
-    take_ms, next_ms, next_job, version, ids, records, stored_specs, definitions = reply
+    take_ms, burst_ms, next_ms, next_job, version, ids, records, stored_specs, definitions = reply
     defined = {text(name): definition for name, definition in pairs(definitions)}
     jobs, group, host = [], b"", b""
     for job_id, record, spec in zip(ids, map(JOB.decode, records), stored_specs, strict=True):
         if defined:
             group, host = defined.get(f"group:{record.group}", b""), defined.get(f"host:{record.host}", b"")
         jobs.append(Plannable(job_id.decode("utf-8", "replace"), record, spec or b"", group, host))
-    return Claim(take_ms, next_ms, next_job, version, jobs)
+    return Claim(take_ms, burst_ms, next_ms, next_job, version, jobs)
 
 
 async def commit(
@@ -116,8 +128,8 @@ async def commit(
 ) -> list[AssignedRun] | None:
     """Returns the runs that have started on this node, or None if a resync has voided the request."""
     digits = "".join(["1" if room else "0" for room in has_room])
-    version = planned.definitions_version
-    outcomes = await session.run("runs/commit", session.fence, version, woken_by, digits, *planned.packed)
+    about = planned.definitions_version, woken_by, "more" if planned.more_follow else ""
+    outcomes = await session.run("runs/commit", session.fence, *about, digits, *planned.packed)
     if outcomes == b"fenced":
         return None
     started = [

@@ -1,23 +1,39 @@
 -- Give a node the jobs that are due, and hide them from other nodes for a moment.
 -- Hiding only saves work. It is `commit` that lets one plan through, so a claim may be lost or repeated.
--- ARGV: session, how many jobs at most, "sweep" to be told when waiting runs may next start or "",
---       an instant that is about to come, to claim ahead of it (ms), or 0
--- Returns when to take, the earliest fire that is left, and its job. If any job is due, there follow the
--- definitions' version, the ids, the JobRecords, the specs, and {gate name, definition, ...}.
+-- ARGV: session, how many jobs at most, the manner, an instant that is about to come, to claim ahead of it (ms),
+--       or 0, for how long to hide the jobs (ms), and "busy" if the node has no time to spare or ""
+--   ""        Claim what is due.
+--   "sweep"   Also tell when waiting runs may next start, and when a burst is about to be due.
+--   "burst"   Claim only jobs of the burst at that instant.
+-- Returns when to take, the burst's instant, the earliest fire that is left, and its job. If any job is due, there
+-- follow the definitions' version, the ids, the JobRecords, the specs, and {gate name, definition, ...}.
 local JobRecord = require("JobRecord")
 local gates = require("gates")
 local jobs = require("jobs")
 local nodes = require("nodes")
 local timers = require("timers")
 
-local HIDE_MS, RECENT_MS = 200, 60000
+local RECENT_MS, FORECAST_MS = 60000, 1700
+local LEAST_BURST, LEFT_OF_BURST = 300, 100
 local node, limit = nodes.load_caller(ARGV[1]), tonumber(ARGV[2])
-local is_sweep, until_ms = ARGV[3] == "sweep", math.max(now, tonumber(ARGV[4]))
+local is_sweep, is_burst, until_ms = ARGV[3] == "sweep", ARGV[3] == "burst", math.max(now, tonumber(ARGV[4]))
 if not node then return nodes.LEASE_GONE end
+
+-- If most of the coming fires share an instant, the middle one of them has it. A score with a fraction is that of a
+-- frequent job, or of one that is claimed already.
+local function burst_ms()
+  local coming = call("ZCOUNT", key.due, "-inf", int(now + FORECAST_MS))
+  if coming < LEAST_BURST then return NEVER end
+  local middle = int(math.floor(coming / 2))
+  local at_ms = tonumber(call("ZRANGE", key.due, middle, middle, "WITHSCORES")[2])
+  local is_coming = at_ms > now and at_ms % 1 == 0
+  return is_coming and call("ZCOUNT", key.due, int(at_ms), int(at_ms)) >= LEAST_BURST and at_ms or NEVER
+end
 
 -- The other nodes sweep for themselves, so the time to take goes into the answer and wakes nobody.
 local function answer(...)
-  return { is_sweep and math.min((head(key.queues)), (head(key.reopen))) or NEVER, ... }
+  if not is_sweep then return { NEVER, NEVER, ... } end
+  return { math.min((head(key.queues)), (head(key.reopen))), burst_ms(), ... }
 end
 if not nodes.may_start(node) then return answer(nodes.ask_again_ms(node), "") end
 
@@ -62,24 +78,34 @@ end
 -- comes due behind a backlog is on time, and the backlog still drains in order.
 -- Beside an old backlog, half of the claim is for the earliest of the recent fires. Otherwise a job that once
 -- failed to be among the latest would have to wait for the whole backlog.
-local due, promoted = members_until(key.due, until_ms, limit), 0
-if #due == limit then
-  local backlog_ms, oldest, is_chosen = call("ZSCORE", key.due, due[limit]), due, {}
+local function choose_due()
+  local oldest = members_until(key.due, until_ms, limit)
+  if #oldest < limit then return oldest, 0 end
+  local backlog_ms, due, is_chosen = call("ZSCORE", key.due, oldest[limit]), {}, {}
   local function choose(ids)
     for _, id in ipairs(ids) do
       if #due < limit and not is_chosen[id] then due[#due + 1], is_chosen[id] = id, true end
     end
   end
-  due = {}
   choose(call("ZRANGE", key.due, int(until_ms), "(" .. backlog_ms, "BYSCORE", "REV", "LIMIT", 0, math.floor(limit / 4)))
   if tonumber(backlog_ms) < now - RECENT_MS then
     choose(call("ZRANGE", key.due, int(now - RECENT_MS), int(until_ms), "BYSCORE", "LIMIT", 0, math.floor(limit / 2)))
   end
-  promoted = #due
-  if promoted == 0 then due = oldest else choose(oldest) end
+  local promoted = #due
+  if promoted == 0 then return oldest, 0 end
+  choose(oldest)
+  return due, promoted
+end
+
+-- `promoted` is how many of them are not from the head of `due`.
+local due, promoted
+if is_burst then
+  due, promoted = call("ZRANGE", key.due, ARGV[4], ARGV[4], "BYSCORE", "LIMIT", LEFT_OF_BURST, limit), limit
+else
+  due, promoted = choose_due()
 end
 if not due[1] then
-  if until_ms == now and timers.catch_up() then return answer(now, "") end
+  if until_ms == now and ARGV[6] ~= "busy" and timers.catch_up() then return answer(now, "") end
   return answer(head(key.due))
 end
 write_even_if_full()
@@ -94,7 +120,8 @@ local function add_definition(name)
   size = size + #definition_of[name]
 end
 
-local ids, records, hidden, hidden_until, seen, claimed = {}, {}, {}, int(until_ms + HIDE_MS), 0, 0
+local hidden_until = int(until_ms + ARGV[5]) .. (is_burst and ".5" or "")
+local ids, records, hidden, seen, claimed = {}, {}, {}, 0, 0
 for index, record in ipairs(call_for("HMGET", key.job_states, due)) do
   local id = due[index]
   local readable, job = pcall(JobRecord.view, record)

@@ -1,7 +1,7 @@
 -- Turn claimed fires into runs, and arm each job's next fire.
 -- A plan holds only for the revision that it was made from, which is why a fire makes at most one run.
--- ARGV: session, fence, the definitions' version at the claim, what woke the node, a digit for each job that is 1
---       if the node has room for its run, then for each job: its PlanRecord,
+-- ARGV: session, fence, the definitions' version at the claim, what woke the node, "more" if other jobs are due
+--       or "", a digit for each job that is 1 if the node has room for its run, then for each job: its PlanRecord,
 --       and its call, or the reason to set it aside, or its earlier schedules that are still in force
 -- Returns "fenced" if the node has resynced since it sent this, and otherwise an outcome for each plan:
 --   "started"             Its run has started on this node.
@@ -24,15 +24,15 @@ local timers = require("timers")
 
 local LOOK_AGAIN_MS = 60000 -- A job that cannot go on is planned again after this, in case its group was mended.
 local node, fence = nodes.load_caller(ARGV[1]), tonumber(ARGV[2])
-local claimed_version, woken_by, has_room = tonumber(ARGV[3]), ARGV[4], ARGV[5]
+local claimed_version, woken_by, has_room = tonumber(ARGV[3]), ARGV[4], ARGV[6]
 if not node then return nodes.LEASE_GONE end
 if node.fence ~= fence then return "fenced" end
 write_even_if_full()
 
 local ids = {}
-for position = 1, #has_room do ids[position] = PlanRecord.first_text(ARGV[4 + 2 * position]) end
+for position = 1, #has_room do ids[position] = PlanRecord.first_text(ARGV[5 + 2 * position]) end
 jobs.fetch(ids)
-if #ids >= 50 and head(key.due) <= now then timers.put_off_distant() end
+if #ids >= 50 and ARGV[5] == "more" then timers.put_off_distant() end
 
 -- Whether older runs are ready under that name. A new run must not overtake them.
 local backlogs = {}
@@ -155,7 +155,7 @@ end
 
 local outcomes, may_start, YES = {}, nodes.may_start(node), ("1"):byte()
 for position, id in ipairs(ids) do
-  local job, plan, text = jobs.visit(id), PlanRecord.view(ARGV[4 + 2 * position]), ARGV[5 + 2 * position]
+  local job, plan, text = jobs.visit(id), PlanRecord.view(ARGV[5 + 2 * position]), ARGV[6 + 2 * position]
   local is_current = job and job.incarnation == plan.incarnation and job.revision == plan.revision
   outcomes[position] = is_current and commit(job, plan, text, may_start and has_room:byte(position) == YES) or "stale"
 end
