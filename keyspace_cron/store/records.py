@@ -101,8 +101,8 @@ class Packing:
 
 
 UInt8 = Annotated[int, Packing("B", "B")]
-UInt16 = Annotated[int, Packing("H", "I2")]
-UInt32 = Annotated[int, Packing("I", "I4")]
+UInt16 = Annotated[int, Packing("H", "H")]
+UInt32 = Annotated[int, Packing("I", "I")]
 UInt48 = Annotated[int, Packing("6s", "I6", 0, "int.from_bytes({}, 'little')", "{}.to_bytes(6, 'little')")]
 Int64 = Annotated[int, Packing("q", "i8")]
 Float = Annotated[float, Packing("d", "d")]
