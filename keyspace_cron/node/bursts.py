@@ -17,9 +17,9 @@ from keyspace_cron.store import NEVER, runs
 from keyspace_cron.store.nodes import Session
 
 LEAD_MS, QUIET_MS = 600, 5  # Planning begins and ends this long before the instant.
-# Each batch is hidden from other nodes this much longer than the one before it, which is ample for its commit.
-# The longest of those times is how late its jobs are if this node dies.
-BATCH_MS, MOST_HIDDEN_MS = 15, 3000
+# What is not committed by then comes back for any node, all at once. If it came back bit by bit, it would
+# pass for recent fires, and get in the way of those.
+HIDDEN_MS = 2000
 MOST_BYTES = 8 << 20
 
 
@@ -32,7 +32,7 @@ class BurstDispatcher:
         self._planner = BatchPlanner(session)
         self._alarm = Alarm(self._clock)
         self._fire_ms = NEVER
-        self._held: deque[tuple[int, runs.Planned]] = deque()  # each with the end of its claim
+        self._held: deque[runs.Planned] = deque()
         self._at_work = asyncio.Lock()
 
     @property
@@ -54,27 +54,23 @@ class BurstDispatcher:
             while not self._fetcher.closed and (left_ms := self._fire_ms + 1 - self._clock.now_ms()) > 0:
                 await self._alarm.sleep(min(left_ms, LEAD_MS))
             while self._held:
-                until_ms, planned = self._held.popleft()
-                if self._clock.now_ms() < until_ms:
-                    await self._fetcher.commit(planned, self._sweeper.woken_by)
+                if self._clock.now_ms() < self._fire_ms + HIDDEN_MS:
+                    await self._fetcher.commit(self._held[0], self._sweeper.woken_by)
+                self._held.popleft()
             self._fire_ms = NEVER
         self._sweeper.wake("sweep")
 
     async def close(self) -> None:
-        """Once the fetcher is closed, commit what is held. Redis gives back the fires that are not yet due."""
+        """Commit what is held, once the fetcher is closed. That gives back the fires that are not yet due."""
         self._alarm.interrupt()
         async with self._at_work:
             pass
 
     async def _plan_ahead(self) -> None:
-        fire_ms, hidden_ms, size = self._fire_ms, runs.HIDDEN_MS, 0
-        while self._clock.now_ms() < fire_ms - QUIET_MS and not self._fetcher.closed:
-            hidden_ms += BATCH_MS + 4 * round(self._clock.round_trip_ms)
-            if hidden_ms > MOST_HIDDEN_MS or size > MOST_BYTES:
-                return
-            claim = await runs.claim_burst(self._session, self._planner.size, fire_ms, hidden_ms)
+        fire_ms, size = self._fire_ms, 0
+        while self._clock.now_ms() < fire_ms - QUIET_MS and size < MOST_BYTES and not self._fetcher.closed:
+            claim = await runs.claim_burst(self._session, self._planner.size, fire_ms, HIDDEN_MS)
             if not claim.jobs:
                 return
-            planned = self._planner.plan(claim, fire_ms)
-            self._held.append((fire_ms + hidden_ms, planned))
-            size += sum(map(len, planned.packed))
+            self._held.append(self._planner.plan(claim, fire_ms))
+            size += sum(map(len, self._held[-1].packed))
