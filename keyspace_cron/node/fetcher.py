@@ -79,10 +79,11 @@ class RunFetcher:
             started = await runs.commit(self._session, planned, has_room, woken_by)
             self._synced_at = synced_at
         finally:
-            started_ids = {run.id for run in started or ()}
-            for plan in compress(planned.plans, has_room):
-                if plan.run_id not in started_ids:
-                    capacity.release(plan.target)
+            if started is None or len(started) < sum(has_room):
+                started_ids = {run.id for run in started or ()}
+                for plan in compress(planned.plans, has_room):
+                    if plan.run_id not in started_ids:
+                        capacity.release(plan.target)
             if started is None:
                 self._alarm.bring_forward(0)
         self._executor.start(started or [])

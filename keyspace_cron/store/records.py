@@ -74,7 +74,12 @@ function codec.view(text)
   end
   return record
 end
-function codec.first_text(text) return (unpack_record('s', text, {first_text_at})) end
+-- Returns the subject's id of each request among the script's arguments, from `first` on.
+function codec.ids(first, step)
+  local ids, arguments = {{}}, ARGV
+  for at = first, #arguments, step do ids[#ids + 1] = unpack_record('s', arguments[at], {first_text_at}) end
+  return ids
+end
 -- luacheck: pop
 return codec
 """

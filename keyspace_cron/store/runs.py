@@ -48,24 +48,6 @@ class Claim(NamedTuple):
     jobs: Sequence[Plannable] = ()
 
 
-class Planned(NamedTuple):
-    """The plans for a claim, packed ahead of the commit so that sending them takes no time."""
-
-    definitions_version: int = 0
-    plans: Sequence[planner.Plan] = ()
-    packed: Sequence[bytes] = ()  # two for each plan
-    more_follow: bool = False  # whether other jobs are due as well
-
-    def part(self, start: int, stop: int) -> "Planned":
-        return self._replace(plans=self.plans[start:stop], packed=self.packed[2 * start : 2 * stop])
-
-
-def plan(claim: Claim, now_ms: int, features: Container[str]) -> Planned:
-    plans = [planner.plan_due(job, now_ms, features) for job in claim.jobs]
-    packed = [part for plan in plans for part in (PLAN.encode(plan), plan.text)]
-    return Planned(claim.definitions_version, plans, packed, claim.next_ms <= now_ms)
-
-
 @dataclass(slots=True)
 class AssignedRun:
     """A run that Redis has started on this node."""
@@ -82,6 +64,39 @@ class AssignedRun:
     failures: int = 0
     round: int = 0
     callback_token: str = field(default="", repr=False)  # if its work reports back
+
+
+class Planned(NamedTuple):
+    """The plans for a claim, with all that can be made of them before the commit."""
+
+    definitions_version: int = 0
+    plans: Sequence[planner.Plan] = ()
+    runs: Sequence[AssignedRun] = ()  # what each plan's run will be if it starts here
+    packed: Sequence[bytes] = ()  # two for each plan
+    more_follow: bool = False  # whether other jobs are due as well
+
+    def part(self, start: int, stop: int) -> "Planned":
+        plans, runs, packed = self.plans[start:stop], self.runs[start:stop], self.packed[2 * start : 2 * stop]
+        return self._replace(plans=plans, runs=runs, packed=packed)
+
+
+def plan(claim: Claim, now_ms: int, features: Container[str]) -> Planned:
+    plans = [planner.plan_due(job, now_ms, features) for job in claim.jobs]
+    packed = [part for plan in plans for part in (PLAN.encode(plan), plan.text)]
+    runs = [
+        AssignedRun(
+            plan.run_id,
+            plan.job_id,
+            plan.fire_ms,
+            "schedule",
+            not plan.run_flags & RunFlag.UNTIMED,
+            plan.target,
+            plan.settings,
+            plan.arguments,
+        )
+        for plan in plans
+    ]
+    return Planned(claim.definitions_version, plans, runs, packed, claim.next_ms <= now_ms)
 
 
 class Offer(NamedTuple):
@@ -132,20 +147,7 @@ async def commit(
     outcomes = await session.run("runs/commit", session.fence, *about, digits, *planned.packed)
     if outcomes == b"fenced":
         return None
-    started = [
-        AssignedRun(
-            plan.run_id,
-            plan.job_id,
-            plan.fire_ms,
-            "schedule",
-            not plan.run_flags & RunFlag.UNTIMED,
-            plan.target,
-            plan.settings,
-            plan.arguments,
-        )
-        for plan, outcome in zip(planned.plans, outcomes, strict=True)
-        if outcome == b"started"
-    ]
+    started = [run for run, outcome in zip(planned.runs, outcomes, strict=True) if outcome == b"started"]
     for run in started:
         if run.settings.reports_back:
             run.callback_token = callback_token(session.callback_key, run.id, 0)

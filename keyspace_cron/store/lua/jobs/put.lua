@@ -22,8 +22,7 @@ local MAX_RULE_CHANGE_MS = 3 * 3600000 -- By how much two releases of a time zon
 local SCHEDULE_FLAGS = JobFlag.MANUAL + JobFlag.ONE_OFF + JobFlag.NAMED + JobFlag.JITTERED
 audit.take_actor()
 local mode, manifest, version = ARGV[1], ARGV[2], ARGV[3]
-local ids = {}
-for position = 1, (#ARGV - 3) / 2 do ids[position] = EntryRecord.first_text(ARGV[2 + 2 * position]) end
+local ids = EntryRecord.ids(4, 2)
 local function given(position) return EntryRecord.view(ARGV[2 + 2 * position]), ARGV[3 + 2 * position] end
 local old_specs = call_for("HMGET", key.spec, ids)
 jobs.load_all(ids)

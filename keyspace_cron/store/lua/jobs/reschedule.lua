@@ -7,8 +7,7 @@ local history = require("history")
 local jobs = require("jobs")
 
 audit.take_actor()
-local ids, outcomes = {}, {}
-for position = 1, #ARGV / 2 do ids[position] = PlanRecord.first_text(ARGV[2 * position - 1]) end
+local ids, outcomes = PlanRecord.ids(1, 2), {}
 jobs.load_all(ids)
 write_even_if_full()
 

@@ -12,22 +12,21 @@ function audit.take_actor()
 end
 
 local function add_words(text, more, separator, most_bytes)
-  for word in more:gmatch("[^" .. separator .. "]+") do
-    if #text > most_bytes then break end
-    if not (separator .. text):find(separator .. word .. separator, 1, true) then text = text .. word .. separator end
+  local words, is_there, size = {}, {}, 0
+  for word in (text .. more):gmatch("[^" .. separator .. "]+") do
+    if size > most_bytes then break end
+    if not is_there[word] then words[#words + 1], is_there[word], size = word, true, size + #word + 1 end
   end
-  return text
+  words[#words + 1] = ""
+  return table.concat(words, separator)
 end
 
 local STORING = { create = true, edit = true, put = true }
 
--- Adds a change to an entry if it is of the same sort, and says whether it was.
-local function merge(entry, action, kind, amount, subjects, fields)
+-- Counts a change in an entry if it is of the same sort, and says whether it was.
+local function merge(entry, action, kind, amount, fields)
   if entry.kind ~= kind or not (entry.action == action or STORING[entry.action] and STORING[action]) then return false end
   entry.action, entry.amount = entry.action == action and action or "put", entry.amount + amount
-  if #entry.subjects <= MAX_SUBJECT_BYTES then
-    entry.subjects = add_words(entry.subjects, subjects, "\n", MAX_SUBJECT_BYTES)
-  end
   if fields ~= "" then entry.fields = add_words(entry.fields, fields, " ", math.huge) end
   return true
 end
@@ -35,11 +34,15 @@ end
 -- `fields` has the names of the changed fields, each followed by a space.
 function audit.add(action, kind, name, fields, note)
   for index = 1, #entries do
-    if merge(entries[index], action, kind, 1, name, fields or "") then return end
+    local entry = entries[index]
+    if merge(entry, action, kind, 1, fields or "") then
+      entry.names[#entry.names + 1] = name
+      return
+    end
   end
   entries[#entries + 1] = AuditRecord.new({
     at_ms = now, amount = 1, batch = batch, actor = audit.actor, action = action, kind = kind,
-    subjects = name .. "\n", fields = fields, note = note,
+    names = { name }, fields = fields, note = note,
   })
 end
 
@@ -76,10 +79,15 @@ function audit.changed_fields(old_text, new_text)
   return names
 end
 
+local function add_subjects(entry, names)
+  entry.subjects = add_words(entry.subjects, table.concat(names, "\n"), "\n", MAX_SUBJECT_BYTES)
+end
+
 local function add_to_batch(entry)
   for index, record in ipairs(call("LRANGE", key.audit, 0, LOOK_BACK - 1)) do
     local earlier = record:find(batch .. "\0", 1, true) and AuditRecord.decode(record)
-    if earlier and merge(earlier, entry.action, entry.kind, entry.amount, entry.subjects, entry.fields) then
+    if earlier and merge(earlier, entry.action, entry.kind, entry.amount, entry.fields) then
+      if #earlier.subjects <= MAX_SUBJECT_BYTES then add_subjects(earlier, entry.names) end
       return call("LSET", key.audit, int(index - 1), AuditRecord.encode(earlier))
     end
   end
@@ -88,6 +96,7 @@ end
 on_flush[#on_flush + 1] = function()
   for _, entry in ipairs(entries) do
     if batch == "" or not add_to_batch(entry) then
+      add_subjects(entry, entry.names)
       call("HINCRBY", key.meta, "audited", "1")
       if call("LPUSH", key.audit, AuditRecord.encode(entry)) > MAX_ENTRIES then
         call("LTRIM", key.audit, "0", int(MAX_ENTRIES - 1))

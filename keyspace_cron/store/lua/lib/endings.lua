@@ -99,7 +99,8 @@ function endings.end_run(run, status)
   runs.unlist(job, run.id)
   history.add_run(job, run, status)
   if status == "succeeded" and cause ~= "backfill" then
-    job.last_success_ms = math.max(job.last_success_ms, run.started_ms + run.duration_ms)
+    local ended_ms = run.started_ms + run.duration_ms
+    if ended_ms > job.last_success_ms then job.last_success_ms = ended_ms end
     if has(job, JobFlag.FAILING) then failing.stop(job, run) end
   elseif status ~= "cancelled" and cause ~= "backfill" then
     failing.start(job, run, "failed")

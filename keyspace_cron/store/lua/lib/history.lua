@@ -7,12 +7,8 @@ local runs = require("runs")
 
 local FAILURES = { failed = true, timed_out = true, lost = true }
 local history, last_failures = {}, {}
-local added -- What this script adds to the current minute's totals.
-
-local function minute_totals()
-  added = added or { runs = 0, failures = 0, timed = 0, late_ms = 0, latest_ms = 0 }
-  return added
-end
+-- What this script adds to the current minute's totals.
+local ended_runs, failures, timed, total_late_ms, latest_ms = 0, 0, 0, 0, 0
 
 -- Returns the job's rows from that position on, as a function for a `for` loop. Each comes with its position, in a
 -- table that the next one overwrites. A damaged history must not stop the job or the rest of the batch, hence pcall.
@@ -125,10 +121,9 @@ function history.add_run(job, run, status)
   ended.fire_ms, ended.started_ms, ended.duration_ms = run.fire_ms, run.started_ms, run.duration_ms
   ended.node, ended.error, ended.is_backfill = run.node, run.error, run.cause == "backfill"
   count(status, 1)
-  local totals = minute_totals()
-  totals.runs = totals.runs + 1
+  ended_runs = ended_runs + 1
   if FAILURES[status] then
-    totals.failures = totals.failures + 1
+    failures = failures + 1
     set_last_failure(job, ended)
   elseif is_retried and is_row_of(last_failure_of(job.id), run) then
     set_last_failure(job, false)
@@ -144,24 +139,22 @@ function history.add_run(job, run, status)
 end
 
 function history.add_lateness(late_ms)
-  local totals = minute_totals()
   if late_ms < 0 then late_ms = 0 end
-  totals.timed, totals.late_ms = totals.timed + 1, totals.late_ms + late_ms
-  if late_ms > totals.latest_ms then totals.latest_ms = late_ms end
+  timed, total_late_ms = timed + 1, total_late_ms + late_ms
+  if late_ms > latest_ms then latest_ms = late_ms end
 end
 
 -- `minutes` is a ring: a day later, the same field is written over.
 on_flush[#on_flush + 1] = function()
-  if not added then return end
+  if ended_runs + timed == 0 then return end
   local number = math.floor(now / 60000)
   local field = int(number % 1440)
   local readable, minute = pcall(MinuteRecord.decode, call("HGET", key.minutes, field))
   if not readable or minute.number ~= number then minute = MinuteRecord.new({ number = number }) end
-  for name, amount in pairs(added) do
-    minute[name] = name == "latest_ms" and math.max(minute[name], amount) or minute[name] + amount
-  end
+  minute.runs, minute.failures, minute.timed = minute.runs + ended_runs, minute.failures + failures, minute.timed + timed
+  minute.late_ms, minute.latest_ms = minute.late_ms + total_late_ms, math.max(minute.latest_ms, latest_ms)
   call("HSET", key.minutes, field, MinuteRecord.encode(minute))
-  added = nil
+  ended_runs, failures, timed, total_late_ms, latest_ms = 0, 0, 0, 0, 0
 end
 
 return history

@@ -13,7 +13,8 @@ local jobs = { loaded = loaded, unreadable = {} }
 function jobs.fetch(ids)
   local found = call_for("HMGET", key.job_states, ids)
   for index = 1, #found do
-    if records[ids[index]] == nil then records[ids[index]] = found[index] end
+    local id = ids[index]
+    if records[id] == nil then records[id] = found[index] end
   end
 end
 
@@ -38,7 +39,8 @@ end
 -- its table is used again.
 local visited = {}
 function jobs.visit(id)
-  if visited.id and loaded[visited.id] == visited then loaded[visited.id] = nil end
+  local last_id = visited.id
+  if last_id and loaded[last_id] == visited then loaded[last_id] = nil end
   return load(id, visited)
 end
 
@@ -47,9 +49,9 @@ function jobs.record_of(job)
 end
 
 function jobs.save(job)
-  local record = JobRecord.encode(job)
-  records[job.id] = record
-  hset(key.job_states, job.id, record)
+  local id, record = job.id, JobRecord.encode(job)
+  records[id] = record
+  hset(key.job_states, id, record)
 end
 
 -- A new revision voids every plan that was made from the job's earlier state.

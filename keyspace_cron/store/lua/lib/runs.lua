@@ -36,11 +36,10 @@ local function set_aside(id)
 end
 
 local function load(id, record, spare)
-  if loaded[id] == nil and record then
-    local readable, run = pcall(spare and RunRecord.view or RunRecord.decode, record, id, spare)
-    loaded[id] = readable and run
-  end
-  return loaded[id]
+  if loaded[id] ~= nil or not record then return loaded[id] end
+  local readable, run = pcall(spare and RunRecord.view or RunRecord.decode, record, id, spare)
+  loaded[id] = readable and run
+  return readable and run
 end
 
 -- Returns the runs that exist and can be read, and loads their jobs. Other ids are taken out of `place`.
@@ -174,7 +173,7 @@ end
 function runs.leave_place(run)
   if run.place == "" then return end
   zadd(key[run.place], run.id, false)
-  if runs.is_running(run) then
+  if has(run, RunFlag.RUNNING) then
     run.flags = run.flags - RunFlag.RUNNING
     if run.group ~= "" then gates.count_stop(run.group) end
     if run.recoveries > 0 or has(run, RunFlag.APART) then
@@ -194,11 +193,12 @@ end
 function runs.forget(run)
   runs.leave_place(run)
   if has(run, RunFlag.WAITING) then runs.set_waiting(run, false) end
-  loaded[run.id] = false
-  hset(key.run_states, run.id, false)
-  hset(key.calls, run.id, false)
-  if has(run, RunFlag.CANCELLING) then zadd(key.cancels, run.id, false) end
-  if run.failures > 0 then zadd(key.retrying, run.id, false) end
+  local id = run.id
+  loaded[id] = false
+  hset(key.run_states, id, false)
+  hset(key.calls, id, false)
+  if has(run, RunFlag.CANCELLING) then zadd(key.cancels, id, false) end
+  if run.failures > 0 then zadd(key.retrying, id, false) end
 end
 
 local function move(run, place)

@@ -24,13 +24,12 @@ local timers = require("timers")
 
 local LOOK_AGAIN_MS = 60000 -- A job that cannot go on is planned again after this, in case its group was mended.
 local node, fence = nodes.load_caller(ARGV[1]), tonumber(ARGV[2])
-local claimed_version, woken_by, has_room = tonumber(ARGV[3]), ARGV[4], ARGV[6]
+local claimed_version, woken_by, has_room = tonumber(ARGV[3]), ARGV[4], { ARGV[6]:byte(1, -1) }
 if not node then return nodes.LEASE_GONE end
 if node.fence ~= fence then return "fenced" end
 write_even_if_full()
 
-local ids = {}
-for position = 1, #has_room do ids[position] = PlanRecord.first_text(ARGV[5 + 2 * position]) end
+local ids = PlanRecord.ids(7, 2)
 jobs.fetch(ids)
 if #ids >= 50 and ARGV[5] == "more" then timers.put_off_distant() end
 
@@ -78,8 +77,8 @@ end
 
 -- Returns "stale" if a definition has changed since the claim, "skip" if any pause drops the fire, "hold" and
 -- the gate if the fire has to wait for a pause to end, and nothing if it may run.
-local function ask_gates(job, plan)
-  local found, is_dropped, holder = gates.of(job, job), nil, nil
+local function ask_gates(found, job, plan)
+  local is_dropped, holder = nil, nil
   for index = 1, #found do
     local gate = found[index]
     if gate.definitions_version > claimed_version then
@@ -140,8 +139,12 @@ local function commit(job, plan, text, start_here)
     jobs.save(job)
   end
   if plan.action == "reschedule" then return jobs.reschedule(job, plan, text) end
-  local answer, gate = "stale", nil -- A plan that was claimed ahead may arrive before its time.
-  if plan.fire_ms <= now then answer, gate = ask_gates(job, plan) end
+  local own_gates, answer, gate = gates.of(job, job), nil, nil
+  if plan.fire_ms > now then -- A plan that was claimed ahead may arrive before its time.
+    answer = "stale"
+  elseif own_gates[1] then
+    answer, gate = ask_gates(own_gates, job, plan)
+  end
   if not answer then return fire(job, plan, text, start_here) end
   if answer == "skip" then return skip_paused(job, plan) end
   if answer == "hold" then
@@ -154,10 +157,10 @@ local function commit(job, plan, text, start_here)
 end
 
 local outcomes, may_start, YES = {}, nodes.may_start(node), ("1"):byte()
-for position, id in ipairs(ids) do
-  local job, plan, text = jobs.visit(id), PlanRecord.view(ARGV[5 + 2 * position]), ARGV[6 + 2 * position]
+for position = 1, #ids do
+  local job, plan, text = jobs.visit(ids[position]), PlanRecord.view(ARGV[5 + 2 * position]), ARGV[6 + 2 * position]
   local is_current = job and job.incarnation == plan.incarnation and job.revision == plan.revision
-  outcomes[position] = is_current and commit(job, plan, text, may_start and has_room:byte(position) == YES) or "stale"
+  outcomes[position] = is_current and commit(job, plan, text, may_start and has_room[position] == YES) or "stale"
 end
 if created > 0 then count("woken_by_" .. woken_by, created) end
 return outcomes

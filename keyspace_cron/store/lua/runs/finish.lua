@@ -13,9 +13,6 @@ if not node then return nodes.LEASE_GONE end
 if ARGV[2] == "details" then details.look_for_room() end
 write_even_if_full()
 
-local ids = {}
-for position = 1, #ARGV - 2 do ids[position] = ResultRecord.first_text(ARGV[2 + position]) end
-
 -- The node's release does not know a feature of the run, so it made no attempt.
 local function decline(run, feature)
   run.attempt, run.needs, run.started_ms, run.node = run.attempt - 1, feature, 0, ""
@@ -50,7 +47,7 @@ local function finish(run, result)
   endings.end_attempt(run, result)
 end
 
-runs.visit_all(ids, function(run, position)
+runs.visit_all(ResultRecord.ids(3, 1), function(run, position)
   local result = ResultRecord.view(ARGV[2 + position])
   if run.place == node.place and run.attempt == result.attempt then finish(run, result) end
 end)
