@@ -11,6 +11,7 @@ from tests.support.waiting import eventually
 
 RESTLESS, EDITS_A_SECOND, INTERVALS, SWITCHED = 40, 16, 12, 10
 PACED_S = 6
+CROWD, LEAVE_CROWD = 400, 5
 BEHIND_MINUTES, BEHIND, FEW_BEHIND = 25, 2000, 100
 KILLERS_NEIGHBOURS, KILLER_PATIENCE_S = 50, 180
 LONG_RUN_MS, ROUND_MS = 45_000, 120_000
@@ -49,7 +50,7 @@ class Episodes:
         await workload.store(drafts)
 
     async def play_until(self, end_ms):
-        plays = self._edit_at_fires, self._move_one_offs, self._flip_switches, self._burden
+        plays = self._edit_at_fires, self._move_one_offs, self._flip_switches, self._crowds, self._burden
         await asyncio.gather(*(play(end_ms) for play in plays))
 
     # Edits
@@ -144,6 +145,21 @@ class Episodes:
         while now_ms() < end_ms - 4000:
             await asyncio.gather(*(flip(*switch) for switch in switches))
             await sleep_until(min(now_ms() + self._random.uniform(2000, 8000), end_ms))
+
+    # Bursts
+
+    async def _crowds(self, end_ms):
+        """Enough one-offs share an instant to be claimed ahead of it, and then some of them are moved."""
+        workload = self._workload
+        while (at_ms := now_ms() // 1000 * 1000 + 4000) < end_ms:
+            lives = [Life(f"crowd-{at_ms}-{n:03}") for n in range(CROWD)]
+            for life in lives:
+                workload.define(life)
+            await workload.store([(life, workload.once(life, at_ms)) for life in lives])
+            await sleep_until(at_ms - self._random.uniform(0, 500))
+            await workload.store([(life, workload.once(life, at_ms + 1500)) for life in lives[-LEAVE_CROWD:]])
+            workload.changes += 1
+            await sleep_until(min(at_ms + self._random.uniform(3000, 9000), end_ms))
 
     # Burdens on other jobs
 

@@ -8,6 +8,7 @@ import redis
 import redis.asyncio
 
 from keyspace_cron.errors import StoreError
+from keyspace_cron.node.bursts import HIDDEN_MS, LEAD_MS
 from keyspace_cron.store.scripts import script
 from tests.chaos.evidence import FOREVER, LEASE_MS, RELEASES, STALL_MS, Fault, now_ms
 from tests.chaos.fleet import NAMESPACE, PATIENCE_S
@@ -27,6 +28,7 @@ class Faults:
     def __init__(self, random, server, seats, fragile_seat, operator_proxy):
         self.log = []
         self.fronts = []
+        self.bursts = set()
         self.peak_details_bytes = 0
         self._random = random
         self._server = server
@@ -78,6 +80,17 @@ class Faults:
                 with suppress(redis.ConnectionError, redis.TimeoutError):
                     first = await admin.zrangebyscore(due, now_ms() - RECENT_MS, "+inf", 0, 1, True)
                     self.fronts.append((now_ms(), first[0][1] if first else FOREVER))
+
+    async def note_bursts(self):
+        """Keep noting the whole seconds for which nodes have claimed a burst ahead."""
+        async with redis.asyncio.from_url(self._server.url) as admin:
+            while True:
+                await asyncio.sleep(0.1)
+                second_ms = (now_ms() + LEAD_MS) // 1000 * 1000
+                score = second_ms + HIDDEN_MS + 0.5
+                with suppress(redis.ConnectionError, redis.TimeoutError):
+                    if await admin.zcount(f"kcron:{{{NAMESPACE}}}:due", score, score) > 1:
+                        self.bursts.add(second_ms)
 
     async def note_details(self):
         """Keep noting the most that runs' details have counted for."""

@@ -68,7 +68,12 @@ async def fault_run(seed, duration_s, folder):
         empty_bytes = _used_bytes(server)
 
         async with asyncio.TaskGroup() as tasks:
-            notes = faults.note_stalls(observer), faults.note_fronts(), faults.note_details()
+            notes = (
+                faults.note_stalls(observer),
+                faults.note_fronts(),
+                faults.note_bursts(),
+                faults.note_details(),
+            )
             watches = [tasks.create_task(one) for one in notes]
             await asyncio.gather(*(seat.start() for seat in regular))
             await workload.create()
@@ -96,7 +101,7 @@ async def fault_run(seed, duration_s, folder):
         with closing(Journals(folder)) as journals:
             log += journals.faults()
             processes = {name: process for seat in seats for name, process in seat.processes.items()}
-            timeline = Timeline(log, journals.first_starts("tick-*"), processes, faults.fronts)
+            timeline = Timeline(log, journals.first_starts("tick-*"), processes, faults.fronts, faults.bursts)
             checker = Checker(timeline, LIMITS, {"rare": journals.first_starts("rare-tick-*")})
             await _check_jobs(checker, workload, journals, observer, folder)
             checker.finish(
@@ -104,6 +109,7 @@ async def fault_run(seed, duration_s, folder):
                 keys_bytes,
                 overhead_bytes,
             )
+        checker.figures["bursts claimed ahead"] = len(faults.bursts)
         await _check_details(checker, observer, _read_details(server.admin), faults.peak_details_bytes)
         await _check_leftovers(checker, observer, folder)
         await _check_survivors(checker, seats)

@@ -16,6 +16,7 @@ from copy import copy
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from keyspace_cron.node.bursts import HIDDEN_MS, LEAD_MS
 from tests.chaos.evidence import FOREVER, LEASE_MS
 
 OVERTAKE_MS = 900  # how far a fire can fall behind later ones, when claims of it are lost
@@ -70,10 +71,11 @@ def _spells(faults, aftermath):
 
 
 class Timeline:
-    def __init__(self, faults, ticks, processes, fronts=()):
+    def __init__(self, faults, ticks, processes, fronts=(), bursts=()):
         """`ticks` maps the instant of each tick to when its run began. `processes` is by name.
 
         `fronts` has, in order, instants and the earliest fire that was unclaimed at each.
+        `bursts` has the instants whose fires were claimed ahead.
         """
         self._follow(ticks)
         self._fronts = fronts
@@ -89,6 +91,12 @@ class Timeline:
             own = [fault for fault in own if fault.start_ms <= self.died_ms.get(node, FOREVER)]
             self._troubles[node] = _spells(own, lambda kind: AFTERMATH_MS[kind][1])
             self._losses[node] = list(self._find_losses(node, own))
+        spells = [spell for own in self._troubles.values() for spell in own if spell.kinds != {"start"}]
+        self._struck_bursts = {
+            at_ms
+            for at_ms in bursts
+            if any(s.start_ms <= at_ms + HIDDEN_MS and s.end_ms >= at_ms - LEAD_MS for s in spells)
+        }
 
     def _follow(self, ticks):
         self._fires = sorted(ticks)
@@ -109,6 +117,8 @@ class Timeline:
 
     def handled_by(self, due_ms):
         """By when a fleet in working order has dealt with what came due then."""
+        if due_ms in self._struck_bursts:
+            due_ms += HIDDEN_MS
         return self._reached(self._reached(due_ms) + OVERTAKE_MS)
 
     def _reached(self, due_ms):
