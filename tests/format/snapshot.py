@@ -17,6 +17,7 @@ from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
 
 NAMESPACE = "sample"
+SINCE_2 = "since-2"  # a second namespace, with what format 1 could not hold
 PLACEHOLDER = "receiver.sample"  # stands in the file for a loopback address of the same length
 SECRET = "whsec_c2FtcGxlLXNlY3JldC1vZi1mb3JtYXQtMQ=="
 
@@ -43,13 +44,15 @@ def dump(admin):
         yield json.dumps({"key": text(key), "type": kind, "value": value}) + "\n"
 
 
-def load(admin, version, address):
+def load(admin, version, address, namespace=NAMESPACE):
     def stored(text):
         return text.replace(PLACEHOLDER, address).encode("latin-1")
 
     assert len(address) == len(PLACEHOLDER)
     for record in map(json.loads, path_of(version).read_text().splitlines()):
         key, value = stored(record["key"]), record["value"]
+        if f"{{{namespace}}}" not in record["key"]:
+            continue
         if record["type"] == "hash":
             admin.hset(key, mapping={stored(name): stored(item) for name, item in value.items()})
         elif record["type"] == "zset":
@@ -65,6 +68,7 @@ async def work(*args, ending="succeed", **kwargs):
         raise Retry("not yet")
     if ending == "hang" and current_run().attempt == 1:
         await asyncio.Event().wait()
+    return {"backwards": (current_run().callback_token or "")[::-1]}  # The token itself would be masked.
 
 
 DECLARED = Job(id="declared", cron="0 9 * * *", handler="work")
@@ -122,7 +126,7 @@ async def make(server, clock, address):
     async with Scheduler(
         server.url, namespace=NAMESPACE, sources=[work, DECLARED], name="one", drain=0
     ) as node:
-        client = node.client
+        client = node.client.acting_as("operator")
         await client.put_group(Group(name="backups", webhook="http://{host}/backup", kwargs={"keep": 7}))
         await client.put_group(Group(name="limited", concurrency=1, rate="100/s"))
         await client.put_group(Group(name="paused"))
@@ -146,7 +150,39 @@ async def make(server, clock, address):
 
         await eventually(settled)
         await eventually(lambda: node.metrics.retries == 2)  # the job's, and its notice's
-        path_of(FORMAT).write_text("".join(dump(server.admin)).replace(address, PLACEHOLDER))
+        return list(dump(server.admin))
+
+
+async def make_since_2(server, clock, address):
+    def job(id, ending="succeed", **fields):
+        return Job(id=id, handler="work", kwargs={"ending": ending}, **fields)
+
+    early = "2030-01-07T08:01Z"
+    clock.set("2030-01-07T08:02:30Z")
+    async with Scheduler(server.url, namespace=SINCE_2, sources=[work], name="one", drain=0) as node:
+        client = node.client.acting_as("operator")
+        await client.put_many(
+            [
+                job("rule", rrule="DTSTART:20300101T090000Z\nRRULE:FREQ=DAILY", expect_success="26h"),
+                job("kept", at=early, keep_output="always", keep_finished="10d"),
+                job("awaiting", at=early, completion="callback", keep_output="always", timeout="1d"),
+                job(
+                    "digested", "fail", at=early, notify={"url": f"http://{address}/digest", "digest": "10m"}
+                ),
+                job("backfilled", "hang", cron="0 0 * * *"),
+                job("paused", cron="0 0 * * *"),
+            ]
+        )
+        await client.pause("paused", reason="an audit")
+        await client.backfill("backfilled", start="2030-01-01", end="2030-01-03")
+
+        async def settled():
+            ids = ("kept", "awaiting", "digested", "backfilled")
+            runs = [await client.runs(id) for id in ids]
+            return [one and one[0].status for one in runs] == ["succeeded", "awaiting", "failed", "running"]
+
+        await eventually(settled)
+        return list(dump(server.admin))
 
 
 async def main():
@@ -154,8 +190,11 @@ async def main():
         return web.Response(status=503)
 
     async with Receiver(unavailable) as receiver:
-        with RedisServer() as server:
-            await make(server, MovableClock(server.admin, NAMESPACE), f"127.0.0.1:{receiver.port:05}")
+        address, lines = f"127.0.0.1:{receiver.port:05}", []
+        for namespace, maker in ((NAMESPACE, make), (SINCE_2, make_since_2)):
+            with RedisServer() as server:
+                lines += await maker(server, MovableClock(server.admin, namespace), address)
+    path_of(FORMAT).write_text("".join(lines).replace(address, PLACEHOLDER))
 
 
 if __name__ == "__main__":

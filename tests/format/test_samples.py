@@ -1,4 +1,4 @@
-"""Every release must open what format 1 stored, whole, and go on from it. Never loosen this."""
+"""Every release must open what each released format stored, whole, and go on from it. Never loosen this."""
 
 import pytest
 from standardwebhooks import Webhook
@@ -13,13 +13,14 @@ def namespace():
     return snapshot.NAMESPACE
 
 
-@pytest.fixture(autouse=True)
-def sample(redis_server, clock, receiver):
-    snapshot.load(redis_server.admin, 1, f"127.0.0.1:{receiver.port:05}")
+@pytest.fixture(autouse=True, params=[1, 2])
+def sample(request, redis_server, clock, receiver):
+    snapshot.load(redis_server.admin, request.param, f"127.0.0.1:{receiver.port:05}")
     clock.set("2030-01-07T08:02:47Z")  # The lease of the sample's node has just run out.
+    return request.param
 
 
-async def test_everything_reads_as_it_was_stored(client, receiver):
+async def test_everything_reads_as_it_was_stored(client, sample):
     found = {stored.id: stored async for stored in client.jobs()}
 
     by_state = {}
@@ -40,7 +41,8 @@ async def test_everything_reads_as_it_was_stored(client, receiver):
     assert (found["every"].job.max_runs, found["every"].job.exclude) == (5, ["2030-12-24"])
     assert found["webhook"].job.webhook.secret == [snapshot.SECRET]
     assert [found[id].source for id in ("at", "kept", "declared")] == ["client", "file", "declared"]
-    assert {id for id, stored in found.items() if stored.failing} == {"failed", "lost", "timed-out"}
+    failing = {"failed", "lost", "timed-out"} | ({"missed", "waiting"} if sample >= 2 else set())
+    assert {id for id, stored in found.items() if stored.failing} == failing
     assert found["failed"].failing_reason == f"a run failed: {found['failed'].last_run.error}"
 
     rows = {id: stored.last_run for id, stored in found.items() if stored.last_run}
@@ -82,7 +84,8 @@ async def test_a_node_goes_on_from_it(client, clock, start_node, receiver):
         await work()
 
     clock.set("2030-01-07T09:00:02Z")
-    await start_node(work, elsewhere, snapshot.DECLARED)
+    await start_node(work, elsewhere, snapshot.DECLARED, lease="1h")
+    clock.advance("16s")  # The new node must itself see the old one stay silent for a lease.
 
     expected = {id: [(1, ())] for id in ("at", "declared", "every", "held", "limited-2", "solar", "waiting")}
     expected |= {"cron": [(1, (1, "é"))], "retrying": [(2, ())], "limited-1": [(2, ())]}
