@@ -15,6 +15,7 @@ from keyspace_cron.node.service import Alarm
 from keyspace_cron.node.sweeper import Sweeper
 from keyspace_cron.store import NEVER, runs
 from keyspace_cron.store.nodes import Session
+from keyspace_cron.store.planner import Plan
 
 LEAD_MS, QUIET_MS = 600, 5  # Planning begins and ends this long before the instant.
 # What is not committed by then comes back for any node, all at once. If it came back bit by bit, it would
@@ -49,7 +50,7 @@ class BurstDispatcher:
         while (left_ms := self._fire_ms - LEAD_MS - self._clock.now_ms()) > 0:
             await self._alarm.sleep(left_ms)
         async with self._at_work:
-            with suppress(StoreError):  # The dispatchers will claim the rest, and report any outage.
+            with suppress(StoreError):  # The dispatchers will claim what is left, and report any outage.
                 await self._plan_ahead()
             while not self._fetcher.closed and (left_ms := self._fire_ms + 1 - self._clock.now_ms()) > 0:
                 await self._alarm.sleep(min(left_ms, LEAD_MS))
@@ -72,5 +73,14 @@ class BurstDispatcher:
             claim = await runs.claim_burst(self._session, self._planner.size, fire_ms, HIDDEN_MS)
             if not claim.jobs:
                 return
-            self._held.append(self._planner.plan(claim, fire_ms))
-            size += sum(map(len, self._held[-1].packed))
+            planned = self._planner.plan(claim, fire_ms)._replace(sort="burst")
+            if not all(map(_can_be_late, planned.plans)):
+                await self._fetcher.commit(planned, "sweep")  # Being early, that gives them back.
+                return
+            self._held.append(planned)
+            size += sum(map(len, planned.packed))
+
+
+def _can_be_late(plan: Plan) -> bool:
+    """Whether the job would lose no fire if this node died holding it."""
+    return min(plan.next_ms - plan.fire_ms, plan.settings.grace_ms) >= 2 * HIDDEN_MS

@@ -280,7 +280,8 @@ class Scheduler:
 
     async def _drain(self, executor: Executor, session: NodeSession) -> None:
         async def finish_everything() -> None:
-            await session.close()
+            await session.fetcher.close()
+            await session.bursts.close()
             await executor.wait()
             await executor.recorder.flushed()
 
@@ -294,7 +295,9 @@ class Scheduler:
                 self.handed_on += count
                 log.warning("stopping with %d runs under way; they are handed on, or end as lost", count)
             with suppress(TimeoutError):
-                await asyncio.wait_for(executor.recorder.flushed(), LEAVE_S)
+                async with asyncio.timeout(LEAVE_S):
+                    await executor.recorder.flushed()
+                    await session.bursts.close()
 
     async def _despite_cancels(self, leaving: Coroutine[Any, Any, None]) -> None:
         """Finish leaving even if cancelled. Half a stop would leave a lease that is renewed for ever."""

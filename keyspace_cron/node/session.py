@@ -43,6 +43,7 @@ class NodeSession:
         self.subscriber = Subscriber(store, self._sweeper, self._wake, executor.capacity.agent)
         self.fetcher = RunFetcher(self._session, executor)
         self._dispatcher = dispatcher.Dispatcher(self._session, self._sweeper, self.fetcher)
+        self.bursts = self._dispatcher.bursts
         self._janitor = Janitor(self._session, declare)
         self._memory_watch = MemoryWatch(self._session, max_details)
         self._reviewer = Reviewer(self._session)
@@ -83,7 +84,7 @@ class NodeSession:
             "sweeper": self._sweeper.run_once,
             **{f"dispatcher {number + 1}": self._dispatcher.run_once for number in range(dispatcher.LOOPS)},
             "early dispatcher": self._dispatcher.run_ahead_once,
-            "burst dispatcher": self._dispatcher.bursts.run_once,
+            "burst dispatcher": self.bursts.run_once,
             "fetcher": self.fetcher.take_once,
             "recorder": self._record,
             "lease": self._attend_to_heartbeat,
@@ -96,11 +97,6 @@ class NodeSession:
         async with asyncio.TaskGroup() as group:
             for name, run_once in services.items():
                 group.create_task(keep_running(name, run_once, self._outages), name=f"keyspace-cron {name}")
-
-    async def close(self) -> None:
-        """Start no more runs, and leave the fires that are claimed to the other nodes."""
-        await self.fetcher.close()
-        await self._dispatcher.bursts.close()
 
     async def end(self) -> None:
         """Stop renewing the lease."""

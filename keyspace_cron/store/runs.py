@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import orjson
 
@@ -73,7 +73,7 @@ class Planned(NamedTuple):
     plans: Sequence[planner.Plan] = ()
     runs: Sequence[AssignedRun] = ()  # what each plan's run will be if it starts here
     packed: Sequence[bytes] = ()  # two for each plan
-    more_follow: bool = False  # whether other jobs are due as well
+    sort: Literal["last", "more", "burst"] = "last"  # `lua/runs/commit.lua` explains these
 
     def part(self, start: int, stop: int) -> "Planned":
         plans, runs, packed = self.plans[start:stop], self.runs[start:stop], self.packed[2 * start : 2 * stop]
@@ -96,7 +96,9 @@ def plan(claim: Claim, now_ms: int, features: Container[str]) -> Planned:
         )
         for plan in plans
     ]
-    return Planned(claim.definitions_version, plans, runs, packed, claim.next_ms <= now_ms)
+    return Planned(
+        claim.definitions_version, plans, runs, packed, "more" if claim.next_ms <= now_ms else "last"
+    )
 
 
 class Offer(NamedTuple):
@@ -143,7 +145,7 @@ async def commit(
 ) -> list[AssignedRun] | None:
     """Returns the runs that have started on this node, or None if a resync has voided the request."""
     digits = "".join(["1" if room else "0" for room in has_room])
-    about = planned.definitions_version, woken_by, "more" if planned.more_follow else ""
+    about = planned.definitions_version, woken_by, planned.sort
     outcomes = await session.run("runs/commit", session.fence, *about, digits, *planned.packed)
     if outcomes == b"fenced":
         return None

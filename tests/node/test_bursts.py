@@ -5,9 +5,11 @@ from collections import Counter
 
 import pytest
 
-from keyspace_cron import Group
+from keyspace_cron import Group, Job
 from keyspace_cron.node import sweeper
-from tests.node.helpers import at, caught_up, ended, job, total
+from keyspace_cron.store import runs, scripts
+from tests.node.helpers import at, caught_up, commands_sent, ended, job, total
+from tests.node.test_later_releases import later_node
 from tests.support.nodes import NodeProcess
 from tests.support.waiting import eventually
 
@@ -106,3 +108,58 @@ async def test_the_burst_of_a_dead_node_is_two_seconds_late(
     clock.freeze(at("12:00:02.010"))
     await work.called(JOBS)
     assert sorted(run.job_id for run in work.runs) == IDS
+
+
+async def test_a_paused_node_gives_the_burst_back(burst, clock, client, start):
+    await burst()
+    await start(name="one")
+    await burst.held()
+    await client.pause_node("one")
+
+    clock.freeze(at("12:00:00.010"))
+    await burst.held(0)
+    assert (await client.stats()).waiting == 0
+
+
+async def test_jobs_that_a_deploy_drops_do_not_fire(burst, clock, client, start, work, monkeypatch):
+    async def nothing_to_tidy(store):
+        return False
+
+    monkeypatch.setattr("keyspace_cron.store.jobs.tidy", nothing_to_tidy)  # It would race with the commits.
+    clock.freeze(at("11:59:50"))
+    await start()
+    old = await start(*(Job(id=id, cron="0 12 * * *", handler="work") for id in IDS), name="old")
+    await client.pause_node("old")  # So the other node is the one that holds them.
+    clock.freeze(at("11:59:59.900"))
+    await burst.held()
+    await old.stop()
+
+    clock.freeze(at("12:00:00.010"))
+    await burst.held(JOBS)
+    await eventually(lambda: all_are_retired(client))
+    assert not work.runs
+
+
+async def all_are_retired(client):
+    return {stored.state async for stored in client.jobs()} == {"retired"}
+
+
+@pytest.mark.parametrize("fields", [{"cron": "* * 12 * * *"}, {"cron": "0 12 * * *", "grace": "1s"}])
+async def test_jobs_that_cannot_be_late_are_not_held(burst, client, start, redis_server, fields):
+    await client.put_many(job(id, **fields) for id in IDS)
+    with commands_sent(redis_server.admin) as commands:
+        node = await start()
+        await eventually(lambda: node._session.bursts._at_work.locked())
+        await caught_up(client)
+    assert any(scripts.script("runs/commit").sha.decode() in line and '"burst"' in line for line in commands)
+    await burst.held(0)
+
+
+async def test_a_job_between_two_bursts_is_claimed_at_once(clock, client):
+    clock.freeze(at("11:00:00"))
+    for second in ("00", "02"):
+        await client.put_many(job(f"{second}-{id}", at=at(f"12:00:{second}")) for id in IDS)
+    await client.put(job("between", at=at("12:00:01.998")))
+    clock.freeze(at("12:00:03"))
+    claim = await runs.claim(await later_node(client, "any"), 100, sweep=False)
+    assert Counter(one.id[:2] for one in claim.jobs) == {"00": 74, "02": 25, "be": 1}

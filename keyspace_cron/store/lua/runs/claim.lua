@@ -13,7 +13,7 @@ local jobs = require("jobs")
 local nodes = require("nodes")
 local timers = require("timers")
 
-local RECENT_MS, FORECAST_MS = 60000, 1700
+local RECENT_MS, FORECAST_MS, MOST_CROWDS = 60000, 1700, 4
 local LEAST_BURST, LEFT_OF_BURST = 300, 100
 local node, limit = nodes.load_caller(ARGV[1]), tonumber(ARGV[2])
 local is_sweep, is_burst, until_ms = ARGV[3] == "sweep", ARGV[3] == "burst", math.max(now, tonumber(ARGV[4]))
@@ -76,6 +76,7 @@ end
 
 -- When more is due than one claim holds, the latest fires are claimed along with the earliest. So a job that
 -- comes due behind a backlog is on time, and the backlog still drains in order.
+-- If the latest are a crowd at one instant, the claim also looks behind that, for what came due just before it.
 -- Beside an old backlog, half of the claim is for the earliest of the recent fires. Otherwise a job that once
 -- failed to be among the latest would have to wait for the whole backlog.
 local function choose_due()
@@ -87,7 +88,15 @@ local function choose_due()
       if #due < limit and not is_chosen[id] then due[#due + 1], is_chosen[id] = id, true end
     end
   end
-  choose(call("ZRANGE", key.due, int(until_ms), "(" .. backlog_ms, "BYSCORE", "REV", "LIMIT", 0, math.floor(limit / 4)))
+  local below, share = int(until_ms), math.floor(limit / 4)
+  for _ = 1, MOST_CROWDS do
+    local latest = call("ZRANGE", key.due, below, "(" .. backlog_ms, "BYSCORE", "REV", "LIMIT", 0, share)
+    choose(latest)
+    if #latest < math.max(share, 2) then break end
+    local crowd_ms = call("ZSCORE", key.due, latest[share])
+    if crowd_ms ~= call("ZSCORE", key.due, latest[share - 1]) then break end
+    below, share = "(" .. crowd_ms, math.max(math.floor(limit / 20), 2)
+  end
   if tonumber(backlog_ms) < now - RECENT_MS then
     choose(call("ZRANGE", key.due, int(now - RECENT_MS), int(until_ms), "BYSCORE", "LIMIT", 0, math.floor(limit / 2)))
   end

@@ -1,7 +1,8 @@
 -- Turn claimed fires into runs, and arm each job's next fire.
 -- A plan holds only for the revision that it was made from, which is why a fire makes at most one run.
--- ARGV: session, fence, the definitions' version at the claim, what woke the node, "more" if other jobs are due
---       or "", a digit for each job that is 1 if the node has room for its run, then for each job: its PlanRecord,
+-- ARGV: session, fence, the definitions' version at the claim, what woke the node, what sort of batch it is
+--       ("last", "more" if other jobs are due, or "burst" if it was claimed well ahead),
+--       a digit for each job that is 1 if the node has room for its run, then for each job: its PlanRecord,
 --       and its call, or the reason to set it aside, or its earlier schedules that are still in force
 -- Returns "fenced" if the node has resynced since it sent this, and otherwise an outcome for each plan:
 --   "started"             Its run has started on this node.
@@ -31,7 +32,7 @@ write_even_if_full()
 
 local ids = PlanRecord.ids(7, 2)
 jobs.fetch(ids)
-if #ids >= 50 and ARGV[5] == "more" then timers.put_off_distant() end
+if #ids >= 50 and ARGV[5] ~= "last" then timers.put_off_distant() end
 
 -- Whether older runs are ready under that name. A new run must not overtake them.
 local backlogs = {}
@@ -129,7 +130,20 @@ local function fire(job, plan, call_text, start_here)
   return decision and decision ~= "skip" and "waiting" or "not_run"
 end
 
+local may_start, is_burst = nodes.may_start(node), ARGV[5] == "burst"
+
+-- A burst was claimed long enough ago for its node to have been paused, or for a deploy to have dropped the job.
+local function would_still_be_claimed(job)
+  return may_start and not (has(job, JobFlag.DECLARED) and not nodes.any_declares("job:" .. job.id, job.host))
+end
+
+local function give_back(job)
+  jobs.rearm(job)
+  return "stale"
+end
+
 local function commit(job, plan, text, start_here)
+  if is_burst and not would_still_be_claimed(job) then return give_back(job) end
   if plan.action == "set_aside" then return set_aside(job, text) end
   if plan.action == "leave" then return jobs.leave(job, plan.needs, claimed_version) end
   if has(job, JobFlag.BROKEN + JobFlag.CATCHING_UP) then
@@ -152,11 +166,10 @@ local function commit(job, plan, text, start_here)
     gates.reopen_at(gate.name, gate.paused_until)
     return postpone(job, JobFlag.HELD, false)
   end
-  jobs.rearm(job)
-  return "stale"
+  return give_back(job)
 end
 
-local outcomes, may_start, YES = {}, nodes.may_start(node), ("1"):byte()
+local outcomes, YES = {}, ("1"):byte()
 for position = 1, #ids do
   local job, plan, text = jobs.visit(ids[position]), PlanRecord.view(ARGV[5 + 2 * position]), ARGV[6 + 2 * position]
   local is_current = job and job.incarnation == plan.incarnation and job.revision == plan.revision
