@@ -80,7 +80,7 @@ def burst(
     storing_s = producer("store", jobs=jobs)
     producer.close()
     start_before(worker, jobs, due_s)
-    time.sleep(max(0, due_s - 0.2 - time.time()))
+    time.sleep(max(0, due_s - 0.7 - time.time()))  # A node begins on a burst 0.6 s ahead.
     with watch():
         witness("calls", count=len(jobs), deadline_s=due_s + 20 + len(jobs) / 100)
     if one_off:

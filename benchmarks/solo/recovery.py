@@ -38,7 +38,7 @@ async def killed_node(trial: Trial) -> Figures:
         first = await eventually(partial(attempt, 1))
         async with Scheduler(trial.url, sources=[pulse, endless], **options):
             await client.put_many(PULSES)
-            await asyncio.sleep(1)
+            await asyncio.sleep(1.05)  # Between two pulses, or it might die with their runs too.
             victim.kill()
             killed_s = time.time()
             second = await eventually(partial(attempt, 2), 30)
