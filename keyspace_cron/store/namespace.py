@@ -127,7 +127,10 @@ class Store:
 
     async def make_room(self) -> bool:
         """Remove a batch of finished jobs that succeeded, oldest first, and say whether there were any."""
-        return bool(await self._evaluate("jobs/tidy", "early") == b"more")
+        if await self._evaluate("jobs/tidy", "early") != b"more":
+            return False
+        await self._evaluate("namespace/collect_garbage")
+        return True
 
     async def read(self, command: str, key: str, *arguments: Argument) -> Any:
         """Send one command that reads a key of the namespace."""
