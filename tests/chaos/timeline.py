@@ -16,11 +16,11 @@ from copy import copy
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from keyspace_cron.node.bursts import HIDDEN_MS, LEAD_MS
 from tests.chaos.evidence import FOREVER, LEASE_MS
 
 OVERTAKE_MS = 900  # how far a fire can fall behind later ones, when claims of it are lost
 STANDSTILL_MS = 3000
+LEAD_MS, HIDDEN_MS = 600, 2000  # how early a burst is claimed, and how late it is if that claim is lost
 IN_FLIGHT_MS = 500  # how long after its death a process's last request may reach Redis
 TAKEOVER_MS = 2 * LEASE_MS + 1000  # by when a dead node's declarations have given way to a live one's
 DEATHS = {"kill", "crash", "restart"}
