@@ -92,6 +92,7 @@ async def use_everything(site):
     assert await client.recent_failures() and await client.upcoming() and await client.activity()
     assert await client.delete_group("group", with_jobs=True)
     assert await client.delete_host("host")
+    await client.store.run("namespace/collect_garbage")
     await client.store.set_clock(await client.store.now_ms())
 
 
