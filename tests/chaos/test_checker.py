@@ -616,6 +616,13 @@ def test_a_bystander_is_held_up_only_if_no_node_is_well(story, frozen, found):
     assert story.found() == found
 
 
+@pytest.mark.parametrize(("first_ms", "found"), [(60_900, set()), (59_000, {"bystander held up"})])
+def test_only_the_very_last_runs_of_a_bystander_may_wait_for_a_lease(story, first_ms, found):
+    for fire_ms in range(first_ms, 61_000, 100):
+        story.bystander[fire_ms] = 64_000
+    assert story.found() == found
+
+
 def test_redis_stays_within_a_budget_and_keeps_one_long_error(story):
     story.row.error_size = 2048
     assert story.found() == set()

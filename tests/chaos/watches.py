@@ -25,6 +25,8 @@ class Bystander:
     def __init__(self, first_ms, last_ms, starts):
         """`starts` maps each fire that ran to its start. Any other is late until a later one begins."""
         self.late_ms, start_ms = {}, FOREVER
+        # If one of the very last runs dies with its node, no later one shows that the job was not held up.
+        self._judged_until_ms = last_ms - 5 * BYSTANDER_MS
         for fire_ms in reversed(range(first_ms, last_ms + 1, BYSTANDER_MS)):
             start_ms = min(start_ms, starts.get(fire_ms, FOREVER))
             self.late_ms[fire_ms] = start_ms - fire_ms
@@ -34,7 +36,8 @@ class Bystander:
         return {
             fire_ms: late_ms
             for fire_ms, late_ms in sorted(self.late_ms.items())
-            if timeline.well_process(fire_ms - BYSTANDER_MS, fire_ms + min(late_ms, BYSTANDER_LIMIT_MS))
+            if fire_ms <= self._judged_until_ms
+            and timeline.well_process(fire_ms - BYSTANDER_MS, fire_ms + min(late_ms, BYSTANDER_LIMIT_MS))
         }
 
     def lagging_share(self, from_ms, until_ms):
