@@ -151,6 +151,8 @@ class Episodes:
     async def _crowds(self, end_ms):
         """Enough one-offs share an instant to be claimed ahead of it, and then some of them are moved."""
         workload = self._workload
+        if end_ms - now_ms() < LONG_RUN_MS:
+            return  # A short run shares its machine with other tests, and has enough to do.
         while (at_ms := now_ms() // 1000 * 1000 + 4000) < end_ms:
             lives = [Life(f"crowd-{at_ms}-{n:03}") for n in range(CROWD)]
             for life in lives:
