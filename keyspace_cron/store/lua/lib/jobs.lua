@@ -137,6 +137,11 @@ function jobs.is_declared(job)
   return has(job, JobFlag.DECLARED) and not has(job, JobFlag.RETIRED)
 end
 
+-- Whether the job came from a node's own files, and no live node has it any more.
+function jobs.is_dropped(job)
+  return has(job, JobFlag.DECLARED) and not nodes.any_declares("job:" .. job.id, job.host)
+end
+
 -- Brings up to date the indexes of the states that seldom change. Other finished jobs are found by their expiry.
 function jobs.index_state(job)
   local is_manual = has(job, JobFlag.MANUAL)

@@ -173,7 +173,7 @@ end
 function runs.leave_place(run)
   if run.place == "" then return end
   zadd(key[run.place], run.id, false)
-  if has(run, RunFlag.RUNNING) then
+  if runs.is_running(run) then
     run.flags = run.flags - RunFlag.RUNNING
     if run.group ~= "" then gates.count_stop(run.group) end
     if run.recoveries > 0 or has(run, RunFlag.APART) then

@@ -133,7 +133,7 @@ local hidden_until = int(until_ms + ARGV[5]) .. (is_burst and ".5" or "")
 local ids, records, hidden, seen, claimed = {}, {}, {}, 0, 0
 for index, record in ipairs(call_for("HMGET", key.job_states, due)) do
   local id = due[index]
-  local readable, job = pcall(JobRecord.view, record)
+  local readable, job = pcall(JobRecord.view, record, id)
   if not readable then
     jobs.arm(id, false)
     if record or call("HEXISTS", key.spec, id) == 1 then
@@ -141,7 +141,7 @@ for index, record in ipairs(call_for("HMGET", key.job_states, due)) do
     end
   elseif job.fire_ms > until_ms and job.earlier == "" then
     jobs.rearm(jobs.load(id)) -- `due` disagrees with the job's state, and the state is right.
-  elseif has(job, JobFlag.DECLARED) and not nodes.any_declares("job:" .. id, job.host) then
+  elseif jobs.is_dropped(job) then
     jobs.retire(jobs.load(id))
   else
     claimed, size = claimed + 1, size + job.size + #record

@@ -132,18 +132,14 @@ end
 
 local may_start, is_burst = nodes.may_start(node), ARGV[5] == "burst"
 
--- A burst was claimed long enough ago for its node to have been paused, or for a deploy to have dropped the job.
-local function would_still_be_claimed(job)
-  return may_start and not (has(job, JobFlag.DECLARED) and not nodes.any_declares("job:" .. job.id, job.host))
-end
-
 local function give_back(job)
   jobs.rearm(job)
   return "stale"
 end
 
 local function commit(job, plan, text, start_here)
-  if is_burst and not would_still_be_claimed(job) then return give_back(job) end
+  -- A burst was claimed long enough ago for its node to have been paused, or for a deploy to have dropped the job.
+  if is_burst and (not may_start or jobs.is_dropped(job)) then return give_back(job) end
   if plan.action == "set_aside" then return set_aside(job, text) end
   if plan.action == "leave" then return jobs.leave(job, plan.needs, claimed_version) end
   if has(job, JobFlag.BROKEN + JobFlag.CATCHING_UP) then
