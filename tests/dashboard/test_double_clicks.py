@@ -159,6 +159,8 @@ async def test_a_double_click_does_one_thing_to_the_record_that_was_meant(browse
                         await tab.request.get(f"{place.url}/login?token=admin-token")
                         url = f"http://127.0.0.1:{link.port}/{page}"
                         verbs.add(await double_click(tab, place.client, url, action, label))
+                        # A page left open would be refused by the next server, and would then reload itself.
+                        await tab.goto("about:blank")
 
     async with asyncio.TaskGroup() as group:
         for _ in range(TABS):
