@@ -8,12 +8,13 @@ import redis
 import redis.asyncio
 
 from keyspace_cron.errors import StoreError
-from keyspace_cron.node.bursts import HIDDEN_MS, LEAD_MS
 from keyspace_cron.store.scripts import script
 from tests.chaos.evidence import FOREVER, LEASE_MS, RELEASES, STALL_MS, Fault, now_ms
 from tests.chaos.fleet import NAMESPACE, PATIENCE_S
+from tests.chaos.timeline import HIDDEN_MS, LEAD_MS
 from tests.support.waiting import eventually
 
+PREFIX = f"kcron:{{{NAMESPACE}}}:"
 AT_ONCE = 2
 SLOW_LINK_S = 0.15  # each way: a claim then runs out before its commit arrives, and nodes race for the fire
 RECENT_MS = 60_000  # An older backlog is no reason for a fire to wait.
@@ -71,35 +72,30 @@ class Faults:
             if now_ms() - before_ms > STALL_MS:
                 self.log.append(Fault("stall", None, before_ms, now_ms()))
 
-    async def note_fronts(self):
-        """Keep noting the time, and the earliest of the recent fires that no node has claimed."""
-        due = f"kcron:{{{NAMESPACE}}}:due"
+    async def keep_noting(self, note):
+        """Call it ten times a second with a connection to Redis, whether Redis is up or not."""
         async with redis.asyncio.from_url(self._server.url) as admin:
             while True:
                 await asyncio.sleep(0.1)
                 with suppress(redis.ConnectionError, redis.TimeoutError):
-                    first = await admin.zrangebyscore(due, now_ms() - RECENT_MS, "+inf", 0, 1, True)
-                    self.fronts.append((now_ms(), first[0][1] if first else FOREVER))
+                    await note(admin)
 
-    async def note_bursts(self):
-        """Keep noting the whole seconds for which nodes have claimed a burst ahead."""
-        async with redis.asyncio.from_url(self._server.url) as admin:
-            while True:
-                await asyncio.sleep(0.1)
-                second_ms = (now_ms() + LEAD_MS) // 1000 * 1000
-                score = second_ms + HIDDEN_MS + 0.5
-                with suppress(redis.ConnectionError, redis.TimeoutError):
-                    if await admin.zcount(f"kcron:{{{NAMESPACE}}}:due", score, score) > 1:
-                        self.bursts.add(second_ms)
+    async def note_front(self, admin):
+        """Note the time, and the earliest of the recent fires that no node has claimed."""
+        first = await admin.zrangebyscore(f"{PREFIX}due", now_ms() - RECENT_MS, "+inf", 0, 1, True)
+        self.fronts.append((now_ms(), first[0][1] if first else FOREVER))
 
-    async def note_details(self):
-        """Keep noting the most that runs' details have counted for."""
-        async with redis.asyncio.from_url(self._server.url) as admin:
-            while True:
-                await asyncio.sleep(0.1)
-                with suppress(redis.ConnectionError, redis.TimeoutError):
-                    counted = await admin.hget(f"kcron:{{{NAMESPACE}}}:meta", "details_bytes")
-                    self.peak_details_bytes = max(self.peak_details_bytes, int(counted or 0))
+    async def note_burst(self, admin):
+        """Note the coming whole second, if nodes have claimed a burst ahead of it."""
+        second_ms = (now_ms() + LEAD_MS) // 1000 * 1000
+        score = second_ms + HIDDEN_MS + 0.5
+        if await admin.zcount(f"{PREFIX}due", score, score) > 1:
+            self.bursts.add(second_ms)
+
+    async def note_details(self, admin):
+        """Note the most that runs' details have counted for."""
+        counted = await admin.hget(f"{PREFIX}meta", "details_bytes")
+        self.peak_details_bytes = max(self.peak_details_bytes, int(counted or 0))
 
     async def kill(self):
         """It waits a little for a node to have commands under way, which must then go with it."""
@@ -243,7 +239,7 @@ class Faults:
 
     async def delete_timers(self):
         async with self._server_lock, self._logged("timers deleted"):
-            if timers := self._server.admin.keys(f"kcron:{{{NAMESPACE}}}:timer:*"):
+            if timers := self._server.admin.keys(f"{PREFIX}timer:*"):
                 self._server.admin.delete(*timers)
 
     async def restart_redis(self):

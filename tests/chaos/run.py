@@ -68,12 +68,8 @@ async def fault_run(seed, duration_s, folder):
         empty_bytes = _used_bytes(server)
 
         async with asyncio.TaskGroup() as tasks:
-            notes = (
-                faults.note_stalls(observer),
-                faults.note_fronts(),
-                faults.note_bursts(),
-                faults.note_details(),
-            )
+            notes = [faults.note_stalls(observer)]
+            notes += map(faults.keep_noting, (faults.note_front, faults.note_burst, faults.note_details))
             watches = [tasks.create_task(one) for one in notes]
             await asyncio.gather(*(seat.start() for seat in regular))
             await workload.create()

@@ -6,7 +6,7 @@ import pytest
 
 from tests.chaos.commands import check_survivors
 from tests.chaos.evidence import ActiveRun, Census, Execution, Fault, Report, Span, Work
-from tests.chaos.test_checker import FIRES, Story
+from tests.chaos.story import FIRES, Story
 from tests.chaos.watches import check_census
 
 

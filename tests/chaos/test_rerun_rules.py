@@ -17,7 +17,7 @@ from tests.chaos.evidence import (
     Row,
     Span,
 )
-from tests.chaos.test_checker import Story
+from tests.chaos.story import Story
 from tests.chaos.watches import check_details
 
 PAST = [-2 * PAST_MS + step_ms for step_ms in (0, 10_000, 20_000)]
