@@ -84,13 +84,13 @@ async def test_a_node_goes_on_from_it(client, clock, start_node, receiver):
         await work()
 
     clock.set("2030-01-07T09:00:02Z")
-    await start_node(work, elsewhere, snapshot.DECLARED, lease="1h")
-    clock.advance("16s")  # The new node must itself see the old one stay silent for a lease.
+    await start_node(work, elsewhere, snapshot.DECLARED)
 
     expected = {id: [(1, ())] for id in ("at", "declared", "every", "held", "limited-2", "solar", "waiting")}
     expected |= {"cron": [(1, (1, "é"))], "retrying": [(2, ())], "limited-1": [(2, ())]}
     expected["running"] = [(2, ()), (1, ())]
-    await eventually(lambda: calls.keys() >= expected.keys() and len(calls["running"]) == 2)
+    # The new node must itself see the old one stay silent for its lease of 15 s.
+    await eventually(lambda: calls.keys() >= expected.keys() and len(calls["running"]) == 2, 40)
     await receiver.wait_for(3)
 
     assert calls == expected

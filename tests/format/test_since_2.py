@@ -52,9 +52,9 @@ async def test_a_node_goes_on_from_it(clock, start_node, receiver):
         calls.append((current_run().job_id, current_run().scheduled_at.day, current_run().attempt))
 
     clock.set("2030-01-07T09:00:02Z")
-    await start_node(work, lease="1h")
-    clock.advance("16s")  # The new node must itself see the old one stay silent for a lease.
-    await eventually(lambda: len(calls) >= 4)
+    await start_node(work)
+    # The new node must itself see the old one stay silent for its lease of 15 s.
+    await eventually(lambda: len(calls) >= 4, 40)
     await receiver.wait_for(1)
 
     assert sorted(calls) == [("backfilled", 1, 2), ("backfilled", 2, 1), ("backfilled", 3, 1), ("rule", 7, 1)]
