@@ -50,6 +50,7 @@ async def admin(redis_server, client):
         ("SET novelty 1", "novelty is not a key that tests/support/leaks.py knows"),
         ("RPUSH history:gone row", "history:gone belongs to no job"),
         ("SET timer:gone 1 EX 100", "timer:gone belongs to no job"),
+        ("SET timer: 1", "timer: belongs to no job"),
         ("HSET spec gone text", "spec has 'gone', which is no job"),
         (f"HSET {JOB_STATES} gone record", f"{JOB_STATES} has 'gone', which is no job"),
         ("ZADD due 0 gone", "due has 'gone', which is no job"),
@@ -70,6 +71,11 @@ async def test_a_planted_leak_is_named(admin, namespace, command, leak):
     verb, name, *arguments = command.split()
     admin.execute_command(verb, prefix + name, *arguments)
     assert leaked_keys(admin) == [prefix + leak]
+
+
+async def test_the_probe_for_expiry_events_is_no_leak(admin, namespace):
+    admin.set(f"kcron:{{{namespace}}}:timer:", 1, ex=100)
+    assert leaked_keys(admin) == []
 
 
 def test_a_leak_fails_its_own_test_and_no_other(pytester, monkeypatch):

@@ -61,6 +61,8 @@ KEY_FAMILIES = {
     "manifest": ("manifest", None),
     "digest": (None, None),
 }
+# A node that begins to listen sets this timer of no job, for 1 ms, to learn whether expiry events arrive.
+PROBE = "timer:"
 NOTICE_SUFFIXES = ("-failing", "-recovered", "-paused")
 _KEY = re.compile(r"kcron:\{([^}]+)\}:(.*)", re.S)
 
@@ -77,6 +79,8 @@ def leaked_keys(admin):
     for key, has_ttl, entries in _read_keys(admin):
         if match := _KEY.fullmatch(key):
             namespace, name = match.groups()
+            if name == PROBE and has_ttl:
+                continue
             namespaces[namespace][name] = entries
             if has_ttl and not name.startswith("timer:"):
                 leaks.append(f"{key} has a TTL, but is no timer")
@@ -165,6 +169,8 @@ def _read_keys(admin):
             pipeline.type(key).pttl(key)
         replies = pipeline.execute()
     for key, kind, ttl_ms in zip(keys, replies[::2], replies[1::2], strict=True):
+        if ttl_ms == -2:  # It has expired since it was listed.
+            continue
         entries = {}
         if kind == b"hash":
             entries = {_text(field): value.decode("latin-1") for field, value in admin.hgetall(key).items()}
